@@ -1,0 +1,111 @@
+#include "harness/cases/operation.hpp"
+
+#include <algorithm>
+
+#include "harness/core/errors.hpp"
+#include "harness/core/text.hpp"
+
+namespace moe {
+namespace {
+
+// `prefix` is "in." or "out.".
+template <class Spec>
+void check_names_and_dtypes(const std::vector<Spec>& specs, const Tensors& tensors,
+                            const std::string& prefix) {
+  std::vector<std::string> known;
+  known.reserve(specs.size());
+  for (const Spec& spec : specs) known.push_back(prefix + spec.name);
+  for (const auto& entry : tensors) {
+    const std::string name = prefix + entry.first;
+    if (std::ranges::count(known, name) == 0) unknown_name("tensor", name, known);
+  }
+  for (const Spec& spec : specs) {
+    const Tensor* tensor = find(tensors, spec.name);
+    if (tensor == nullptr && spec.required)
+      bad_input("tensor '{}{}' is missing", prefix, spec.name);
+    if (tensor != nullptr && !belongs(tensor->dtype(), spec.accepts)) {
+      bad_input("tensor '{}{}' has the dtype {}; it must be {}", prefix, spec.name,
+                info(tensor->dtype()).name, describe(spec.accepts));
+    }
+  }
+}
+
+void check_layouts(const CaseData& data) {
+  for (const auto& entry : data.layouts) {
+    with_context(fmt::format("layout of '{}'", entry.first), [&] {
+      bool used = false;
+      for (const RankData& rank : data.ranks) {
+        const Tensor* tensor = find(rank.inputs, entry.first);
+        if (tensor != nullptr) entry.second.check(tensor->shape());
+        used = used || tensor != nullptr;
+      }
+      if (!used) bad_input("the case has no such input");
+    });
+  }
+}
+
+}  // namespace
+
+const Suite& Catalog::suite(std::string_view name) const {
+  std::vector<std::string> known;
+  for (const Suite& suite : suites) {
+    if (suite.name == name) return suite;
+    known.push_back(suite.name);
+  }
+  unknown_name("suite", name, known);
+}
+
+const Operation& Catalog::operation(std::string_view name) const {
+  std::vector<std::string> known;
+  for (const Suite& suite : suites) {
+    for (const Operation* operation : suite.operations) {
+      if (operation->name == name) return *operation;
+      known.push_back(operation->name);
+    }
+  }
+  unknown_name("operation", name, known);
+}
+
+const Suite& Catalog::suite_of(const Operation& operation) const {
+  return *std::ranges::find_if(suites, [&](const Suite& suite) {
+    return std::ranges::count(suite.operations, &operation) > 0;
+  });
+}
+
+const Field& ranks_field() {
+  static const Field field = Field::integer("ranks", 1, kMaxRanks).by_default(1);
+  return field;
+}
+
+void validate_inputs(const Operation& operation, CaseData& data) {
+  data.attributes = resolve(operation.attributes, data.attributes, "attribute");
+  for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
+    if (data.ranks.size() > 1 && data.ranks[rank].inputs.empty()) {
+      bad_input("rank {} of {} is missing: it has no inputs", rank, data.ranks.size());
+    }
+    check_names_and_dtypes(operation.inputs, data.ranks[rank].inputs, data.label(rank, "in."));
+  }
+  check_layouts(data);
+  operation.check_inputs(data);
+}
+
+void validate_outputs(const Operation& operation, const CaseData& data) {
+  if (std::ranges::all_of(data.ranks, [](const RankData& r) { return r.outputs.empty(); })) {
+    bad_input("the file has no outputs to judge; `replay` runs an implementation on its inputs");
+  }
+  for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
+    const std::vector<OutputSpec> specs = operation.outputs(data, rank);
+    const Tensors& outputs = data.ranks[rank].outputs;
+    check_names_and_dtypes(specs, outputs, data.label(rank, "out."));
+    for (const OutputSpec& spec : specs) {
+      const Tensor* tensor = find(outputs, spec.name);
+      if (tensor != nullptr && tensor->shape() != spec.shape) {
+        bad_input("tensor '{}' has the shape {}; it must be {}",
+                  data.label(rank, "out." + spec.name), to_string(tensor->shape()),
+                  to_string(spec.shape));
+      }
+    }
+  }
+}
+
+}  // namespace moe

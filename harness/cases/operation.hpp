@@ -1,0 +1,77 @@
+// What the harness needs to know of an operation. The suites supply it.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "harness/cases/case_data.hpp"
+#include "harness/cases/verdict.hpp"
+#include "harness/core/random.hpp"
+
+namespace moe {
+
+struct InputSpec {
+  std::string name;
+  DTypeClass accepts = DTypeClass::kFloat;
+  bool required = true;
+};
+
+struct OutputSpec {
+  std::string name;
+  DTypeClass accepts = DTypeClass::kFloat;
+  DType dtype = DType::kF32;  // unless the implementation asks for another
+  Shape shape;
+  bool required = true;
+};
+
+struct Operation {
+  std::string name;
+  std::vector<Field> attributes;
+  std::vector<InputSpec> inputs;
+
+  // A grid's axes, in the order of case names. Only ever append, with a default.
+  std::vector<Field> axes;
+  // Axes that change how the data is handled, but not the data.
+  std::vector<std::string> how_axes;
+
+  // Throws an input error if the axes break the contract. Allocates nothing large.
+  void (*check_axes)(const Settings& axes) = nullptr;
+  // The bytes of the case's inputs and outputs, near enough to budget memory.
+  double (*footprint)(const Settings& axes) = nullptr;
+  CaseData (*generate)(const Settings& axes, const RandomStream& random) = nullptr;
+
+  // Throws an input error if the inputs break the contract. Their names and dtypes, and each
+  // attribute's own range, are already checked.
+  void (*check_inputs)(const CaseData& data) = nullptr;
+  std::vector<OutputSpec> (*outputs)(const CaseData& data, size_t rank) = nullptr;
+  // Sees only outputs of the right names, dtypes and shapes.
+  void (*judge)(const CaseData& data, Verdict& verdict) = nullptr;
+};
+
+struct Suite {
+  std::string name;
+  std::vector<const Operation*> operations;  // the first is the default
+  std::string_view grid;                     // JSON
+};
+
+struct Catalog {
+  std::vector<Suite> suites;
+
+  // These throw an input error that suggests the nearest name.
+  const Suite& suite(std::string_view name) const;
+  const Operation& operation(std::string_view name) const;
+
+  const Suite& suite_of(const Operation& operation) const;
+};
+
+// Every operation has this attribute.
+const Field& ranks_field();
+
+// Fills in default attributes, and throws an input error if the inputs break the contract.
+void validate_inputs(const Operation& operation, CaseData& data);
+
+// Throws an input error for a missing or unknown output, or a wrong dtype or shape.
+void validate_outputs(const Operation& operation, const CaseData& data);
+
+}  // namespace moe

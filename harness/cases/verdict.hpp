@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace moe {
+
+// The first place where one rule is broken.
+struct Failure {
+  std::string rule;                                    // a stable name, such as "distinct_ids"
+  std::string message;                                 // the rule in words
+  std::vector<std::pair<std::string, int64_t>> where;  // such as token 3, slot 1
+  std::string got;
+  std::string wanted;
+  std::optional<double> bound;
+  int64_t more = 0;  // further places that break the same rule
+};
+
+// What a check found.
+class Verdict {
+ public:
+  // `describe` fills in the failure, and runs only for a rule's first.
+  template <class Describe>
+  void fail(std::string_view rule, Describe describe) {
+    const auto known = std::ranges::find(failures_, rule, &Failure::rule);
+    if (known != failures_.end()) {
+      ++known->more;
+      return;
+    }
+    Failure failure;
+    failure.rule = rule;
+    describe(failure);
+    failures_.push_back(std::move(failure));
+  }
+
+  void add(const Failure& failure);
+  void merge(const Verdict& other);
+
+  // Records that an element of `output` used this share of its bound.
+  void note_share(std::string_view output, double share);
+
+  bool passed() const { return failures_.empty(); }
+  const std::vector<Failure>& failures() const { return failures_; }
+  const std::map<std::string, double, std::less<>>& shares() const { return shares_; }
+
+ private:
+  std::vector<Failure> failures_;
+  std::map<std::string, double, std::less<>> shares_;
+};
+
+}  // namespace moe

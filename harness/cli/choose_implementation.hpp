@@ -1,0 +1,17 @@
+#pragma once
+
+#include "harness/exec/task.hpp"
+
+namespace moe {
+
+// Resolves "auto" in `options`, and proves in a worker that the implementation can run. Throws an
+// input error for an unknown name, and a machine error if it cannot run here.
+ImplementationInfo choose_implementation(WorkerOptions& options);
+
+// Such as "cuda on NVIDIA H100".
+std::string describe(const ImplementationInfo& implementation);
+
+// Prints what can run here, and why not.
+void print_devices(WorkerOptions options);
+
+}  // namespace moe

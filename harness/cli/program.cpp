@@ -1,0 +1,221 @@
+#include "harness/cli/program.hpp"
+
+#include <csignal>
+#include <ctime>
+#include <filesystem>
+#include <map>
+
+#include "harness/cases/grid.hpp"
+#include "harness/cli/choose_implementation.hpp"
+#include "harness/cli/options.hpp"
+#include "harness/cli/version.hpp"
+#include "harness/core/errors.hpp"
+#include "harness/core/text.hpp"
+#include "harness/exec/interrupt.hpp"
+#include "harness/exec/machine.hpp"
+#include "harness/exec/runner.hpp"
+#include "harness/exec/worker.hpp"
+#include "harness/report/console.hpp"
+#include "harness/report/report_json.hpp"
+
+namespace moe {
+namespace {
+
+namespace fs = std::filesystem;
+using Command = Options::Command;
+
+constexpr int kMostDefaultJobs = 8;
+constexpr int kSignalExitBase = 128;
+
+std::string utc_now() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &parts))};
+}
+
+void make_writable_directory(const std::string& directory) {
+  std::error_code error;
+  fs::create_directories(directory, error);
+  if (error) bad_input("{}: cannot make the folder: {}", directory, error.message());
+  with_context(directory, [&] { AtomicFile::check_writable(fs::path(directory) / "case"); });
+}
+
+double timeout_seconds(const Options& options) {
+  constexpr std::array<double, 3> kByLevel{60, 300, 1800};
+  return options.timeout_seconds.value_or(
+      kByLevel[static_cast<size_t>(parse_level(options.selection.level))]);
+}
+
+std::string rerun_command(const Options& options, const CaseResult& result) {
+  std::vector<std::string> words{options.command_line.front()};
+  const auto add = [&](std::string first, std::string second) {
+    words.push_back(std::move(first));
+    words.push_back(std::move(second));
+  };
+  if (options.command == Command::kRun) {
+    add("--filter", result.name);
+  } else {
+    add(options.command == Command::kCheck ? "check" : "replay",
+        result.file.starts_with("-") ? "./" + result.file : result.file);
+  }
+  if (options.command != Command::kCheck) {
+    const WorkerOptions& worker = options.worker;
+    const WorkerOptions defaults;
+    add("--impl", worker.implementation);
+    if (worker.seed != defaults.seed) add("--seed", std::to_string(worker.seed));
+    if (worker.schedule != defaults.schedule) add("--schedule", worker.schedule);
+    if (!worker.guards) words.emplace_back("--no-guards");
+    if (!worker.nccl.empty()) add("--nccl", worker.nccl);
+    if (timeout_seconds(options) != timeout_seconds(Options())) {
+      add("--timeout", fmt::format("{}", timeout_seconds(options)));
+    }
+  }
+  std::ranges::transform(words, words.begin(), shell_quote);
+  return join(words, " ");
+}
+
+std::vector<Job> file_jobs(const Options& options) {
+  std::vector<Job> jobs;
+  std::map<std::string, std::string> source_of;
+  for (const CaseFilePath& file : find_case_files(options.files)) {
+    Job& job = jobs.emplace_back(job_for(file));
+    std::error_code unrelated;
+    if (options.json && fs::equivalent(*options.json, file.path, unrelated)) {
+      bad_input("--json {} would overwrite a case file", *options.json);
+    }
+    if (!options.directory) continue;
+    job.save_to = fs::path(*options.directory) / file.relative;
+    const auto [other, added] = source_of.emplace(job.save_to, file.path);
+    if (!added)
+      bad_input("{} and {} would both be saved as {}", other->second, file.path, job.save_to);
+  }
+  if (options.directory) make_writable_directory(*options.directory);
+  return jobs;
+}
+
+std::vector<Job> grid_jobs(const Catalog& catalog, const Options& options) {
+  for (const std::string& grid : options.selection.grids) {
+    std::error_code unrelated;
+    if (options.json && fs::equivalent(*options.json, grid, unrelated)) {
+      bad_input("--json {} would overwrite the grid", *options.json);
+    }
+  }
+  std::vector<Job> jobs;
+  for (const GridCase& grid_case : select_cases(catalog, options.selection)) {
+    jobs.push_back(job_for(grid_case, options.worker.seed));
+  }
+  return jobs;
+}
+
+void execute(const Catalog& catalog, Options& options, std::vector<Job>& jobs, Report& report) {
+  RunSettings settings{std::nullopt, timeout_seconds(options), 1};
+  if (options.command != Command::kCheck) {
+    report.implementation = choose_implementation(options.worker);
+    settings.workers = options.worker;
+  }
+  settings.threads = options.jobs.value_or(
+      report.implementation.gpu ? 1 : std::min(usable_cores(), kMostDefaultJobs));
+  for (Job& job : jobs) {
+    job.blank.rerun = rerun_command(options, job.blank);
+    job.saved_source =
+        fmt::format("{}, run by moe-conform {}", report.implementation.name, kVersion);
+  }
+  print_line(fmt::format("moe-conform {}: {} case{}, {}", kVersion, jobs.size(),
+                         jobs.size() == 1 ? "" : "s", describe(report.implementation)));
+  Console console(jobs.size());
+  const auto start = Clock::now();
+  report.cases =
+      run_jobs(catalog, jobs, settings, [&](const CaseResult& result) { console.show(result); });
+  report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  console.summarize(report);
+}
+
+// run, check and replay.
+int judge_cases(const Catalog& catalog, Options options) {
+  if (options.json) AtomicFile::check_writable(*options.json);
+  catch_interrupts();
+  std::vector<Job> jobs =
+      options.command == Command::kRun ? grid_jobs(catalog, options) : file_jobs(options);
+  Report report;
+  report.selected = jobs.size();
+  report.implementation.name =
+      options.command == Command::kCheck ? "stored outputs" : options.worker.implementation;
+  report.environment = {kVersion,
+                        kCommit,
+                        cpu_name(),
+                        options.command_line,
+                        options.worker.seed,
+                        options.worker.schedule,
+                        utc_now()};
+  try {
+    execute(catalog, options, jobs, report);
+  } catch (const Interrupted&) {
+    print_error("interrupted before the first case");
+  }
+  if (options.json) write_report(*options.json, report);
+  if (!report.complete()) return kSignalExitBase + interrupt_signal();
+  if (report.judged_nothing())
+    print_error("nothing was judged: every case was declined or skipped");
+  return report.exit_code();
+}
+
+int export_cases(const Catalog& catalog, const Options& options) {
+  const std::vector<GridCase> cases = select_cases(catalog, options.selection);
+  const std::string directory = options.directory.value_or("");
+  make_writable_directory(directory);
+  catch_interrupts();
+  for (const GridCase& grid_case : cases) {
+    throw_if_interrupted();
+    with_context(grid_case.name, [&] {
+      write_case_file(fs::path(directory) / grid_case.file_name(),
+                      grid_case.generate(options.worker.seed));
+    });
+  }
+  print_line(fmt::format("wrote {} case file{} to {}", cases.size(), cases.size() == 1 ? "" : "s",
+                         directory));
+  return kExitOk;
+}
+
+int dispatch(const Catalog& catalog, const Options& options) {
+  switch (options.command) {
+    case Command::kList:
+      for (const GridCase& listed : select_cases(catalog, options.selection))
+        print_line(listed.name);
+      return kExitOk;
+    case Command::kExport:
+      return export_cases(catalog, options);
+    case Command::kDevices:
+      print_devices(options.worker);
+      return kExitOk;
+    default:
+      return judge_cases(catalog, options);
+  }
+}
+
+}  // namespace
+
+int run_program(const std::vector<std::string>& command_line, const Catalog& catalog,
+                const BuiltIns& built_ins) {
+  if (command_line.size() == 2 && command_line[1] == kWorkerArgument) {
+    return serve_as_worker(built_ins);
+  }
+  (void)std::signal(SIGCHLD, SIG_DFL);  // if inherited as ignored, workers' exits could not be read
+  try {
+    const std::optional<Options> options = parse_options(command_line, catalog);
+    return options ? dispatch(catalog, *options) : kExitOk;
+  } catch (const InputError& error) {
+    print_error(error.what());
+    return kExitBadInput;
+  } catch (const MachineError& error) {
+    print_error(error.what());
+    return kExitCannotRun;
+  } catch (const std::bad_alloc&) {
+    print_error("not enough memory");
+    return kExitCannotRun;
+  } catch (const Interrupted&) {
+    return kSignalExitBase + interrupt_signal();
+  }
+}
+
+}  // namespace moe

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/cases/operation.hpp"
+#include "harness/exec/implementation.hpp"
+
+namespace moe {
+
+// The whole program, given its suites and its own implementations. Returns the exit code.
+int run_program(const std::vector<std::string>& command_line, const Catalog& catalog,
+                const BuiltIns& built_ins);
+
+}  // namespace moe

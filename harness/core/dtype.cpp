@@ -1,0 +1,149 @@
+#include "harness/core/dtype.hpp"
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <limits>
+
+#include "harness/core/errors.hpp"
+#include "harness/core/text.hpp"
+
+namespace moe {
+namespace {
+
+constexpr std::array<DTypeInfo, 15> kDTypes{{
+    {DType::kF64, "f64", "F64", MOE_FLOAT, 8},
+    {DType::kF32, "f32", "F32", MOE_FLOAT, 4},
+    {DType::kF16, "f16", "F16", MOE_FLOAT, 2},
+    {DType::kBF16, "bf16", "BF16", MOE_BFLOAT, 2},
+    {DType::kF8E4M3, "f8e4m3", "F8_E4M3", MOE_FLOAT8_E4M3FN, 1},
+    {DType::kF8E5M2, "f8e5m2", "F8_E5M2", MOE_FLOAT8_E5M2, 1},
+    {DType::kI64, "i64", "I64", MOE_INT, 8},
+    {DType::kI32, "i32", "I32", MOE_INT, 4},
+    {DType::kI16, "i16", "I16", MOE_INT, 2},
+    {DType::kI8, "i8", "I8", MOE_INT, 1},
+    {DType::kU64, "u64", "U64", MOE_UINT, 8},
+    {DType::kU32, "u32", "U32", MOE_UINT, 4},
+    {DType::kU16, "u16", "U16", MOE_UINT, 2},
+    {DType::kU8, "u8", "U8", MOE_UINT, 1},
+    {DType::kBool, "bool", "BOOL", MOE_BOOL, 1},
+}};
+
+// Calls `action` with a value of the C++ type that stores `dtype`.
+template <class Action>
+auto with_storage(DType dtype, Action action) {
+  switch (dtype) {
+    case DType::kF64:
+      return action(double{});
+    case DType::kF32:
+      return action(float{});
+    case DType::kF16:
+      return action(Eigen::half{});
+    case DType::kBF16:
+      return action(Eigen::bfloat16{});
+    case DType::kI64:
+      return action(int64_t{});
+    case DType::kI32:
+      return action(int32_t{});
+    case DType::kI16:
+      return action(int16_t{});
+    case DType::kI8:
+      return action(int8_t{});
+    case DType::kU64:
+      return action(uint64_t{});
+    case DType::kU32:
+      return action(uint32_t{});
+    case DType::kU16:
+      return action(uint16_t{});
+    case DType::kU8:
+    case DType::kBool:
+      return action(uint8_t{});
+    default:
+      bad_input("{} values can be copied but not computed with", info(dtype).name);
+  }
+}
+
+template <class T>
+T load(const std::byte* from) {
+  T value;
+  std::memcpy(static_cast<void*>(&value), from, sizeof(T));
+  return value;
+}
+
+}  // namespace
+
+const DTypeInfo& info(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }
+
+bool belongs(DType dtype, DTypeClass wanted) {
+  const bool integer = info(dtype).code == MOE_INT || info(dtype).code == MOE_UINT;
+  switch (wanted) {
+    case DTypeClass::kFloat:
+      return info(dtype).code == MOE_FLOAT || dtype == DType::kBF16;
+    case DTypeClass::kInteger:
+      return integer;
+    case DTypeClass::kFlag:
+      return integer || dtype == DType::kBool;
+    default:
+      return true;
+  }
+}
+
+std::string_view describe(DTypeClass wanted) {
+  constexpr std::array<std::string_view, 4> kWords{"f64, f32, f16 or bf16", "an integer type",
+                                                   "bool or an integer type", "any type"};
+  return kWords[static_cast<size_t>(wanted)];
+}
+
+DType parse_dtype(std::string_view name) {
+  std::vector<std::string> known;
+  for (const DTypeInfo& entry : kDTypes) {
+    if (name == entry.name || name == entry.file_name) return entry.dtype;
+    known.emplace_back(entry.file_name);
+  }
+  unknown_name("dtype", name, known);
+}
+
+moe_dtype to_plugin(DType dtype) {
+  return {info(dtype).code, static_cast<uint8_t>(size_of(dtype) * 8), 1};
+}
+
+std::optional<DType> from_plugin(moe_dtype dtype) {
+  for (const DTypeInfo& entry : kDTypes) {
+    if (dtype.code == entry.code && dtype.bits == entry.bytes * 8 && dtype.lanes == 1) {
+      return entry.dtype;
+    }
+  }
+  return std::nullopt;
+}
+
+void decode(DType dtype, const std::byte* from, std::span<double> to) {
+  with_storage(dtype, [&]<class T>(T) {
+    for (size_t i = 0; i < to.size(); ++i) {
+      to[i] = static_cast<double>(load<T>(from + i * sizeof(T)));
+    }
+  });
+}
+
+void encode(DType dtype, std::span<const double> from, std::byte* to) {
+  with_storage(dtype, [&]<class T>(T) {
+    for (size_t i = 0; i < from.size(); ++i) {
+      const auto value = static_cast<T>(from[i]);
+      std::memcpy(to + i * sizeof(T), &value, sizeof(T));
+    }
+  });
+}
+
+int64_t decode_integer(DType dtype, const std::byte* from) {
+  return with_storage(dtype, [&]<class T>(T) -> int64_t {
+    if constexpr (std::is_same_v<T, uint64_t>) {
+      return static_cast<int64_t>(std::min<T>(load<T>(from), std::numeric_limits<int64_t>::max()));
+    } else if constexpr (std::is_integral_v<T>) {
+      return load<T>(from);
+    } else {
+      throw std::logic_error("a float tensor was read as integers");
+    }
+  });
+}
+
+}  // namespace moe

@@ -1,0 +1,135 @@
+#include "harness/core/files.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <filesystem>
+
+#include "harness/core/errors.hpp"
+#include "harness/core/text.hpp"
+
+namespace moe {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Repeats a read or write, given the bytes done so far, until all are done.
+template <class Step>
+bool transfer_all(size_t bytes, Step step) {
+  for (size_t done = 0; done < bytes;) {
+    const ssize_t moved = step(done);
+    if (moved < 0 && errno == EINTR) continue;
+    if (moved == 0) errno = ENODATA;
+    if (moved <= 0) return false;
+    done += static_cast<size_t>(moved);
+  }
+  return true;
+}
+
+[[noreturn]] void cannot_write(const std::string& path) {
+  bad_input("{}: cannot write: {}", path, system_error_text());
+}
+
+bool is_stream(const std::string& path) {
+  std::error_code ignored;
+  return fs::is_other(path, ignored);
+}
+
+}  // namespace
+
+Descriptor::~Descriptor() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+bool read_at(int descriptor, uint64_t offset, std::span<std::byte> to) {
+  return transfer_all(to.size(), [&](size_t done) {
+    return pread(descriptor, to.data() + done, to.size() - done, static_cast<off_t>(offset + done));
+  });
+}
+
+bool write_at(int descriptor, uint64_t offset, std::span<const std::byte> from) {
+  return transfer_all(from.size(), [&](size_t done) {
+    return pwrite(descriptor, from.data() + done, from.size() - done,
+                  static_cast<off_t>(offset + done));
+  });
+}
+
+uint64_t size_of_file(int descriptor) {
+  struct stat status{};
+  return fstat(descriptor, &status) == 0 ? static_cast<uint64_t>(status.st_size) : 0;
+}
+
+std::string read_text_file(const std::string& path, size_t limit) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (file.get() < 0) bad_input("cannot read: {}", system_error_text());
+  std::string text;
+  std::array<char, 65536> buffer;
+  while (size_of_file(file.get()) <= limit && text.size() <= limit) {
+    const ssize_t got = read(file.get(), buffer.data(), buffer.size());
+    if (got == 0) return text;
+    if (got > 0) {
+      text.append(buffer.data(), static_cast<size_t>(got));
+    } else if (errno != EINTR) {
+      bad_input("cannot read: {}", system_error_text());
+    }
+  }
+  bad_input("the file is larger than the limit of {} MiB", limit >> 20U);
+}
+
+AtomicFile::AtomicFile(const std::string& path) : path_(path) {
+  std::error_code error;
+  if (path.empty()) bad_input("cannot write to an empty path");
+  if (fs::is_directory(path, error)) bad_input("{}: cannot write: it is a folder", path);
+  if (is_stream(path)) {
+    file_ = Descriptor(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+    if (file_.get() < 0) cannot_write(path_);
+    return;
+  }
+  struct stat existing{};
+  const bool exists = stat(path.c_str(), &existing) == 0;
+  if (exists ? access(path.c_str(), W_OK) != 0 : errno != ENOENT) cannot_write(path_);
+  // Replace what a link points to, not the link.
+  const fs::path target = exists ? fs::canonical(path, error) : fs::path(path);
+  static std::atomic<unsigned> serial;
+  const fs::path temporary =
+      target.parent_path() / fmt::format(".moe-conform-{}-{}.tmp", getpid(), serial++);
+  file_ = Descriptor(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (file_.get() < 0) cannot_write(path_);
+  if (exists) fchmod(file_.get(), existing.st_mode);
+  target_ = target;
+  temporary_ = temporary;
+}
+
+AtomicFile::~AtomicFile() {
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+void AtomicFile::write(std::span<const std::byte> bytes) {
+  const bool written = transfer_all(bytes.size(), [&](size_t done) {
+    return ::write(file_.get(), bytes.data() + done, bytes.size() - done);
+  });
+  if (!written) cannot_write(path_);
+}
+
+void AtomicFile::commit() {
+  if (temporary_.empty()) return;
+  if (fsync(file_.get()) != 0 || rename(temporary_.c_str(), target_.c_str()) != 0) {
+    cannot_write(path_);
+  }
+  temporary_.clear();
+}
+
+void AtomicFile::check_writable(const std::string& path) {
+  // Opening and closing a pipe would end its reader.
+  if (!is_stream(path)) {
+    const AtomicFile probe(path);
+  } else if (access(path.c_str(), W_OK) != 0) {
+    cannot_write(path);
+  }
+}
+
+}  // namespace moe

@@ -1,0 +1,177 @@
+#include "harness/core/settings.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "harness/core/errors.hpp"
+#include "harness/core/text.hpp"
+
+namespace moe {
+namespace {
+
+std::optional<double> as_number(const Value& value) {
+  if (const auto* integer = std::get_if<int64_t>(&value)) return static_cast<double>(*integer);
+  if (const auto* real = std::get_if<double>(&value)) return *real;
+  return std::nullopt;
+}
+
+Field make_field(std::string name, Field::Kind kind, double least = 0, double most = 0) {
+  Field field;
+  field.name = std::move(name);
+  field.kind = kind;
+  field.least = least;
+  field.most = most;
+  return field;
+}
+
+}  // namespace
+
+std::string to_string(const Value& value) {
+  return std::visit([](const auto& held) { return fmt::format("{}", held); }, value);
+}
+
+Json to_json(const Value& value) {
+  return std::visit([](const auto& held) { return Json(held); }, value);
+}
+
+void Settings::set(std::string_view name, Value value) {
+  const auto entry = std::ranges::find(entries_, name, &Entry::first);
+  if (entry == entries_.end()) {
+    entries_.emplace_back(name, std::move(value));
+  } else {
+    entry->second = std::move(value);
+  }
+}
+
+const Value* Settings::find(std::string_view name) const {
+  const auto entry = std::ranges::find(entries_, name, &Entry::first);
+  return entry == entries_.end() ? nullptr : &entry->second;
+}
+
+const Value& Settings::at(std::string_view name) const {
+  const Value* value = find(name);
+  if (value == nullptr) throw std::logic_error(fmt::format("'{}' is not set", name));
+  return *value;
+}
+
+Json to_json(const Settings& settings) {
+  Json object = Json::object();
+  for (const auto& [name, value] : settings) object[name] = to_json(value);
+  return object;
+}
+
+Value value_from_json(const Json& scalar, std::string_view name) {
+  if (scalar.is_boolean()) return scalar.get<bool>();
+  if (scalar.is_string()) return scalar.get<std::string>();
+  if (scalar.is_number_integer() && std::abs(scalar.get<double>()) < 0x1p62) {
+    return scalar.get<int64_t>();
+  }
+  if (scalar.is_number()) return scalar.get<double>();
+  bad_input("'{}' must be a number, text, true or false, not {}", name, excerpt(scalar));
+}
+
+Settings settings_from_json(const Json& object) {
+  if (!object.is_object()) bad_input("expected a JSON object, not {}", excerpt(object));
+  Settings settings;
+  for (const auto& [name, value] : object.items()) {
+    if (!value.is_null()) settings.set(name, value_from_json(value, name));
+  }
+  return settings;
+}
+
+Field Field::flag(std::string name, bool fallback) {
+  return make_field(std::move(name), Kind::kFlag).by_default(fallback);
+}
+
+Field Field::integer(std::string name, int64_t least, int64_t most) {
+  return make_field(std::move(name), Kind::kInteger, static_cast<double>(least),
+                    static_cast<double>(most));
+}
+
+Field Field::real(std::string name, double least, double most) {
+  return make_field(std::move(name), Kind::kReal, least, most);
+}
+
+Field Field::choice(std::string name, std::vector<std::string> choices) {
+  Field field = make_field(std::move(name), Kind::kChoice);
+  field.choices = std::move(choices);
+  return field.by_default(field.choices.front());
+}
+
+Field Field::by_default(const Value& value) const {
+  Field field = *this;
+  field.fallback = accept(value);
+  return field;
+}
+
+Field Field::mandatory() const {
+  Field field = *this;
+  field.required = true;
+  field.fallback.reset();
+  return field;
+}
+
+Value Field::accept(const Value& value) const {
+  const auto refuse = [&](std::string_view wanted) {
+    const bool quoted = std::holds_alternative<std::string>(value);
+    bad_input("'{}' must be {}, not {}", name, wanted,
+              quoted ? excerpt(to_json(value)) : to_string(value));
+  };
+  if (kind == Kind::kFlag) {
+    if (!std::holds_alternative<bool>(value)) refuse("true or false");
+    return value;
+  }
+  if (kind == Kind::kChoice) {
+    if (!std::holds_alternative<std::string>(value)) refuse("one of " + join(choices, ", "));
+    const auto& text = std::get<std::string>(value);
+    if (std::ranges::count(choices, text) == 0) unknown_name(name, text, choices);
+    return value;
+  }
+  const double number = as_number(value).value_or(std::nan(""));
+  const bool in_range = number >= least && number <= most;
+  if (kind == Kind::kReal) {
+    if (!in_range) refuse(fmt::format("a number from {:g} to {:g}", least, most));
+    return number + 0.0;  // -0 and 0 are one value, with one name
+  }
+  if (!in_range || number != std::floor(number)) {
+    refuse(fmt::format("a whole number from {:.0f} to {:.0f}", least, most));
+  }
+  return static_cast<int64_t>(number);
+}
+
+Value Field::parse(std::string_view text) const {
+  if (kind == Kind::kFlag && (text == "true" || text == "false")) return text == "true";
+  double number = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, number);
+  const bool numeric = kind != Kind::kChoice && error == std::errc() && stop == end;
+  return accept(numeric ? Value(number) : Value(std::string(text)));
+}
+
+const Field& find_field(const std::vector<Field>& fields, std::string_view name,
+                        std::string_view noun) {
+  const auto field = std::ranges::find(fields, name, &Field::name);
+  if (field != fields.end()) return *field;
+  std::vector<std::string> known(fields.size());
+  std::ranges::transform(fields, known.begin(), &Field::name);
+  unknown_name(noun, name, known);
+}
+
+Settings resolve(const std::vector<Field>& fields, const Settings& given, std::string_view noun) {
+  for (const auto& entry : given) find_field(fields, entry.first, noun);
+  Settings resolved;
+  for (const Field& field : fields) {
+    if (const Value* value = given.find(field.name)) {
+      resolved.set(field.name, field.accept(*value));
+    } else if (field.fallback) {
+      resolved.set(field.name, *field.fallback);
+    } else if (field.required) {
+      bad_input("the {} '{}' is required", noun, field.name);
+    }
+  }
+  return resolved;
+}
+
+}  // namespace moe

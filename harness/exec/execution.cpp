@@ -1,0 +1,174 @@
+#include "harness/exec/execution.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "harness/core/errors.hpp"
+
+namespace moe {
+namespace {
+
+constexpr uint64_t kMaxWorkspaceBytes = uint64_t{1} << 48U;
+
+// A NaN in every float type. Integers get another byte, since all ones is the legal id -1.
+constexpr std::byte kFloatPoison{0xFF};
+constexpr std::byte kIntegerPoison{0xA5};
+
+std::byte poison_for(DType dtype) {
+  return belongs(dtype, DTypeClass::kFlag) ? kIntegerPoison : kFloatPoison;
+}
+
+Tensor lay_out(const Tensor& tensor, const Layout& layout) {
+  const Shape& shape = tensor.shape();
+  if (layout == Layout::packed(shape)) return tensor;
+  Tensor image(tensor.dtype(), {layout.span(shape)});
+  std::ranges::fill(image.bytes(), kGuardByte);
+  const bool whole_rows = !shape.empty() && layout.strides.back() == 1;
+  const int64_t run = whole_rows ? shape.back() : 1;
+  const auto bytes = static_cast<int64_t>(size_of(tensor.dtype()));
+  for (int64_t first = 0; first < tensor.size(); first += run) {
+    int64_t place = layout.offset;
+    int64_t rest = first;
+    for (size_t d = shape.size(); d-- > 0; rest /= shape[d]) {
+      place += rest % shape[d] * layout.strides[d];
+    }
+    std::memcpy(image.bytes().data() + place * bytes, tensor.bytes().data() + first * bytes,
+                static_cast<size_t>(run * bytes));
+  }
+  return image;
+}
+
+}  // namespace
+
+Execution::Execution(const moe_plugin& plugin, const Device& device, Task task, bool guards)
+    : plugin_(plugin),
+      device_(device),
+      task_(std::move(task)),
+      guards_(guards),
+      call_(task_, {plugin.memory, device.ordinal()}, device.stream()) {}
+
+Outcome Execution::prepare() {
+  const int status = plugin_.prepare(&call_.get());
+  if (status == MOE_DECLINED) return Outcome::with_status(Status::kUnsupported, call_.message());
+  if (status != MOE_OK) {
+    return Outcome::failed("returned_error", "prepare returned an error: " + call_.message());
+  }
+  Outcome plan = check_plan();
+  if (plan.status != Status::kPass) return plan;
+
+  stage_inputs();
+  stage_outputs();
+  workspace_ = allocate("the workspace", call_.get().workspace_bytes);
+  device_.fill(workspace_->data(), kFloatPoison, call_.get().workspace_bytes);
+  call_.get().workspace = workspace_->data();
+  device_.synchronize();
+  return {};
+}
+
+Outcome Execution::check_plan() {
+  if (call_.get().workspace_bytes > kMaxWorkspaceBytes) {
+    return Outcome::failed("bad_plan", fmt::format("prepare asked for a workspace of {} bytes",
+                                                   call_.get().workspace_bytes));
+  }
+  for (size_t i = 0; i < task_.outputs.size(); ++i) {
+    const OutputSpec& spec = task_.outputs[i];
+    const moe_argument& planned = call_.output(i);
+    const std::optional<DType> dtype = from_plugin(planned.tensor.dtype);
+    if (planned.produced == 0 && spec.required) {
+      return Outcome::failed("bad_plan",
+                             fmt::format("prepare withdrew the required output '{}'", spec.name));
+    }
+    if (planned.produced == 0) continue;
+    if (!dtype || !belongs(*dtype, spec.accepts)) {
+      return Outcome::failed("bad_plan", fmt::format("the dtype of the output '{}' must be {}",
+                                                     spec.name, describe(spec.accepts)));
+    }
+    outputs_.push_back({&spec, *dtype, nullptr});
+  }
+  return {};
+}
+
+std::unique_ptr<GuardedBuffer> Execution::allocate(std::string label, size_t bytes) const {
+  return std::make_unique<GuardedBuffer>(device_, std::move(label), bytes, guards_);
+}
+
+void Execution::stage_inputs() {
+  for (const auto& [name, tensor] : task_.inputs) {
+    Input input{name, lay_out(tensor, layout_of(task_, name)), nullptr};
+    input.buffer = allocate(fmt::format("the input '{}'", name), input.image.bytes().size());
+    device_.upload(input.buffer->data(), input.image.bytes());
+    call_.input(inputs_.size()).data = input.buffer->data();
+    inputs_.push_back(std::move(input));
+  }
+  task_.inputs.clear();
+}
+
+void Execution::stage_outputs() {
+  for (Output& output : outputs_) {
+    const OutputSpec& spec = *output.spec;
+    const size_t bytes = static_cast<size_t>(element_count(spec.shape)) * size_of(output.dtype);
+    output.buffer = allocate(fmt::format("the output '{}'", spec.name), bytes);
+    device_.fill(output.buffer->data(), poison_for(output.dtype), bytes);
+    call_.output(&spec - task_.outputs.data()).tensor.data = output.buffer->data();
+  }
+}
+
+Outcome Execution::run() {
+  for (const Input& input : inputs_) input.buffer->arm();
+  for (const Output& output : outputs_) output.buffer->arm();
+  workspace_->arm();
+
+  const int status = plugin_.run(&call_.get());
+  device_.synchronize();
+  if (status != MOE_OK) {
+    return Outcome::failed("returned_error", "run returned an error: " + call_.message());
+  }
+
+  Verdict verdict;
+  Outcome outcome;
+  for (Output& output : outputs_)
+    outcome.outputs.emplace(output.spec->name, fetch(output, verdict));
+  for (const Input& input : inputs_) check_input(input, verdict);
+  workspace_->check_guards(verdict);
+  outcome.status = verdict.passed() ? Status::kPass : Status::kFail;
+  outcome.failures = verdict.failures();
+  return outcome;
+}
+
+Tensor Execution::fetch(Output& output, Verdict& verdict) const {
+  Tensor tensor(output.dtype, output.spec->shape);
+  output.buffer->check_guards(verdict);
+  device_.download(tensor.bytes(), output.buffer->data());
+  output.buffer.reset();
+  return tensor;
+}
+
+void Execution::check_input(const Input& input, Verdict& verdict) const {
+  input.buffer->check_guards(verdict);
+  constexpr size_t kChunkBytes = size_t{1} << 20U;
+  const std::span<const std::byte> before = input.image.bytes();
+  std::vector<std::byte> after;
+  for (size_t first = 0; first < before.size(); first += kChunkBytes) {
+    after.resize(std::min(kChunkBytes, before.size() - first));
+    device_.download(after, input.buffer->data() + first);
+    if (std::memcmp(after.data(), &before[first], after.size()) == 0) continue;
+    const auto changed = std::ranges::mismatch(after, before.subspan(first)).in2 - before.begin();
+    verdict.fail("inputs_unchanged", [&](Failure& failure) {
+      failure.message = fmt::format("the input '{}' was changed", input.name);
+      failure.where = {{"byte", changed}};
+    });
+    return;
+  }
+}
+
+std::vector<std::string> unwritten_outputs(const Tensors& outputs) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : outputs) {
+    const std::byte poison = poison_for(tensor.dtype());
+    const auto is_poison = [&](std::byte byte) { return byte == poison; };
+    if (tensor.size() > 0 && std::ranges::all_of(tensor.bytes(), is_poison)) names.push_back(name);
+  }
+  return names;
+}
+
+}  // namespace moe

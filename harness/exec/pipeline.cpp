@@ -1,0 +1,137 @@
+#include "harness/exec/pipeline.hpp"
+
+#include <filesystem>
+
+#include "harness/core/errors.hpp"
+#include "harness/core/text.hpp"
+#include "harness/exec/execution.hpp"
+
+namespace moe {
+namespace {
+
+void describe_case(const Catalog& catalog, CaseData& data, CaseResult& result) {
+  const Operation& operation = catalog.operation(data.operation);
+  result.operation = operation.name;
+  result.suite = catalog.suite_of(operation).name;
+  result.world_size = std::ssize(data.ranks);
+  if (!result.file.empty()) {
+    validate_inputs(operation, data);
+    result.parameters = data.attributes;
+  }
+  result.input_digest = data.input_digest();
+}
+
+void record_outputs(const CaseData& data, const Verdict& verdict, CaseResult& result) {
+  for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
+    for (const auto& [name, tensor] : data.ranks[rank].outputs) {
+      // One digest an output, over all ranks.
+      OutputRecord& record = result.outputs[name];
+      record.dtype = info(tensor.dtype()).name;
+      record.digest = record.digest.empty()
+                          ? digest(tensor)
+                          : fmt::format("{:016x}", hash_text(record.digest + digest(tensor)));
+      const auto share = verdict.shares().find(name);
+      if (share != verdict.shares().end()) record.bound_share = share->second;
+    }
+  }
+}
+
+// Only a hint beside other failures: an output that is wholly free may stay unwritten.
+void point_out_unwritten(const CaseData& data, Verdict& verdict) {
+  for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
+    const std::vector<std::string> names = unwritten_outputs(data.ranks[rank].outputs);
+    if (names.empty()) continue;
+    verdict.fail("outputs_written", [&](Failure& failure) {
+      failure.message = "nothing was written to: " + join(names, ", ");
+      if (data.ranks.size() > 1) failure.where = {{"rank", rank}};
+    });
+  }
+}
+
+// Returns whether there are outputs to judge.
+bool run_implementation(const Operation& operation, const Job& job, WorkerGroup& workers,
+                        CaseData& data, Verdict& verdict, CaseResult& result) {
+  for (RankData& rank : data.ranks) rank.outputs.clear();
+  GroupOutcome outcome = workers.run(operation, data);
+  result.status = outcome.status;
+  result.reason = outcome.reason;
+  result.log = outcome.log;
+  verdict = outcome.verdict;
+  if (outcome.outputs.empty()) return false;
+  for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
+    data.ranks[rank].outputs = std::move(outcome.outputs[rank]);
+  }
+  if (!job.save_to.empty()) {
+    data.notes["source"] = job.saved_source;
+    write_case_file(job.save_to, data);
+  }
+  return true;
+}
+
+void run_stages(const Catalog& catalog, const Job& job, WorkerGroup* workers, CaseResult& result) {
+  CaseData data = job.load();
+  if (const auto named = data.notes.find("case");
+      named != data.notes.end() && !named->second.empty()) {
+    result.name = named->second;
+  }
+  describe_case(catalog, data, result);
+  const Operation& operation = catalog.operation(data.operation);
+  Verdict verdict;
+  if (workers == nullptr) {
+    validate_outputs(operation, data);
+    operation.judge(data, verdict);
+  } else if (run_implementation(operation, job, *workers, data, verdict, result)) {
+    operation.judge(data, verdict);
+    if (!verdict.passed()) point_out_unwritten(data, verdict);
+  }
+  record_outputs(data, verdict, result);
+  result.failures = verdict.failures();
+  if (result.status == Status::kPass && !verdict.passed()) result.status = Status::kFail;
+}
+
+}  // namespace
+
+Job job_for(const GridCase& grid_case, uint64_t seed) {
+  Job job;
+  job.blank.name = grid_case.name;
+  job.blank.suite = grid_case.suite->name;
+  job.blank.operation = grid_case.operation->name;
+  job.blank.parameters = grid_case.axes;
+  job.footprint = grid_case.operation->footprint(grid_case.axes);
+  job.load = [grid_case, seed] { return grid_case.generate(seed); };
+  return job;
+}
+
+Job job_for(const CaseFilePath& file) {
+  Job job;
+  job.blank.name = job.blank.file = file.path;
+  std::error_code unreadable;
+  const auto bytes = std::filesystem::file_size(file.path, unreadable);
+  job.footprint = unreadable ? 0 : static_cast<double>(bytes);
+  job.load = [path = file.path] { return read_case_file(path); };
+  return job;
+}
+
+CaseResult process(const Catalog& catalog, const Job& job, WorkerGroup* workers) {
+  CaseResult result = job.blank;
+  const auto start = Clock::now();
+  const auto end_as = [&](Status status, std::string reason) {
+    result.status = status;
+    result.reason = std::move(reason);
+  };
+  try {
+    run_stages(catalog, job, workers, result);
+  } catch (const InputError& error) {
+    end_as(Status::kInvalid,
+           fmt::format("{}: {}", result.file.empty() ? result.name : result.file, error.what()));
+  } catch (const MachineError& error) {
+    end_as(Status::kSkipped, error.what());
+  } catch (const std::bad_alloc&) {
+    end_as(Status::kSkipped, "not enough memory");
+  }
+  if (result.status == Status::kPass) result.log.clear();
+  result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  return result;
+}
+
+}  // namespace moe

@@ -1,0 +1,28 @@
+// case -> inputs -> implementation -> outputs -> check -> result
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "harness/cases/case_file.hpp"
+#include "harness/cases/grid_case.hpp"
+#include "harness/exec/worker_group.hpp"
+
+namespace moe {
+
+// One case to take through the pipeline, from a grid or from a file.
+struct Job {
+  CaseResult blank;      // what is known before it runs
+  double footprint = 0;  // bytes of tensors
+  std::function<CaseData()> load;
+  std::string save_to;
+  std::string saved_source;
+};
+
+Job job_for(const GridCase& grid_case, uint64_t seed);
+Job job_for(const CaseFilePath& file);
+
+// With no workers, judges the outputs that the job already has.
+CaseResult process(const Catalog& catalog, const Job& job, WorkerGroup* workers);
+
+}  // namespace moe

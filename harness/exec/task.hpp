@@ -1,0 +1,56 @@
+// What the supervisor and a worker say to each other, apart from how it travels.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/cases/operation.hpp"
+#include "harness/report/result.hpp"
+
+namespace moe {
+
+struct WorkerOptions {
+  std::string implementation;
+  uint64_t seed = 0;
+  std::string schedule = "random";
+  bool guards = true;
+  int device = 0;
+  std::string nccl;  // where to find it; empty to search
+  bool describe_nccl = false;
+};
+
+// A worker's first message.
+struct Greeting {
+  std::string error;  // why the implementation cannot run here
+  ImplementationInfo implementation;
+  std::string nccl_path;
+  std::string nccl_error;
+};
+
+// One rank's share of a case.
+struct Task {
+  std::string operation;
+  Settings attributes;
+  std::vector<std::string> defaulted;  // the attributes that have their default value
+  int rank = 0;
+  int world_size = 1;
+  Tensors inputs;
+  Layouts layouts;
+  std::vector<OutputSpec> outputs;
+};
+
+Task make_task(const Operation& operation, const CaseData& data, size_t rank);
+
+// How a step of a task ended. `pass` means that it ran, not that its outputs are right.
+struct Outcome {
+  Status status = Status::kPass;
+  std::string reason;
+  std::vector<Failure> failures;
+  Tensors outputs;
+
+  static Outcome with_status(Status status, std::string reason);
+  static Outcome failed(std::string_view rule, std::string message);
+};
+
+}  // namespace moe

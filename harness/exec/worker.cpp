@@ -1,0 +1,103 @@
+#include "harness/exec/worker.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+
+#include <csignal>
+#include <cstdio>
+
+#include "harness/core/errors.hpp"
+#include "harness/exec/execution.hpp"
+#include "harness/exec/nccl_library.hpp"
+#include "harness/exec/wire.hpp"
+
+namespace moe {
+namespace {
+
+constexpr Channel kSupervisor{kWorkerSocket, kWorkerMemory};
+
+std::string cuda_version(int code) { return fmt::format("{}.{}", code / 1000, code % 1000 / 10); }
+
+ImplementationInfo describe(const Implementation& implementation, const Device& device) {
+  ImplementationInfo about;
+  about.name = implementation.plugin.name;
+  about.simulated = implementation.runtime.simulated != 0;
+  if (implementation.plugin.memory == MOE_MEMORY_CUDA && !about.simulated) {
+    const moe_device_info& gpu = device.info();
+    about.gpu = GpuInfo{gpu.name,
+                        gpu.count,
+                        gpu.compute_capability,
+                        gpu.memory_bytes,
+                        cuda_version(gpu.driver_version),
+                        cuda_version(gpu.runtime_version)};
+  }
+  return about;
+}
+
+void describe_nccl(const std::string& hint, Greeting& greeting) {
+  try {
+    const NcclLibrary library = load_nccl(hint);
+    greeting.implementation.nccl = library.version;
+    greeting.nccl_path = library.path;
+  } catch (const MachineError& error) {
+    greeting.nccl_error = error.what();
+  }
+}
+
+template <class Step>
+Outcome attempt(Step step) {
+  try {
+    return step();
+  } catch (const DeviceError& error) {
+    return Outcome::with_status(Status::kCrash, fmt::format("device error: {}", error.what()));
+  } catch (const MachineError& error) {
+    return Outcome::with_status(Status::kSkipped, error.what());
+  }
+}
+
+void serve_task(const moe_plugin& plugin, const Device& device, Task task, bool guards) {
+  Execution execution(plugin, device, std::move(task), guards);
+  const Outcome prepared = attempt([&] { return execution.prepare(); });
+  if (!kSupervisor.send(encode(prepared)) || prepared.status != Status::kPass) return;
+  const std::optional<Message> signal = kSupervisor.receive();
+  if (!signal) return;
+  const bool run = signal->header == kRunSignal;
+  kSupervisor.send(encode(run ? attempt([&] { return execution.run(); }) : Outcome()));
+}
+
+}  // namespace
+
+int serve_as_worker(const BuiltIns& built_ins) {
+  // If the supervisor is already gone, the closed socket ends this process instead.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  fcntl(kWorkerSocket, F_SETFD, FD_CLOEXEC);
+  fcntl(kWorkerMemory, F_SETFD, FD_CLOEXEC);
+  (void)std::setvbuf(stdout, nullptr, _IONBF, 0);  // a crash must not lose what was printed
+
+  const std::optional<Message> first = kSupervisor.receive();
+  if (!first) return kExitBadInput;
+  const WorkerOptions options = decode_options(*first);
+  Greeting greeting;
+  Implementation implementation{};
+  std::optional<Device> device;
+  try {
+    implementation = load_implementation(built_ins, options.implementation);
+    device.emplace(implementation.runtime,
+                   moe_runtime_options{sizeof(moe_runtime_options), options.device, options.seed,
+                                       options.schedule.c_str()});
+    greeting.implementation = describe(implementation, *device);
+  } catch (const MachineError& error) {
+    greeting.error = error.what();
+  }
+  if (options.describe_nccl) describe_nccl(options.nccl, greeting);
+  if (!kSupervisor.send(encode(greeting)) || !device) return kExitOk;
+
+  while (std::optional<Message> message = kSupervisor.receive()) {
+    Task task = decode_task(*message);
+    message.reset();
+    serve_task(implementation.plugin, *device, std::move(task), options.guards);
+  }
+  return kExitOk;
+}
+
+}  // namespace moe

@@ -1,0 +1,121 @@
+#include "harness/exec/worker_process.hpp"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <thread>
+
+#include "harness/core/errors.hpp"
+#include "harness/core/text.hpp"
+#include "harness/exec/worker.hpp"
+
+namespace moe {
+namespace {
+
+[[noreturn]] void cannot_start() {
+  throw MachineError("cannot start a worker process: " + system_error_text());
+}
+
+// Moves a new descriptor above those that the worker is given, so that no dup2 overwrites one.
+Descriptor own(int descriptor) {
+  if (descriptor < 0) cannot_start();
+  const Descriptor original(descriptor);
+  Descriptor moved(fcntl(descriptor, F_DUPFD_CLOEXEC, kWorkerMemory + 1));
+  if (moved.get() < 0) cannot_start();
+  return moved;
+}
+
+// A launcher that brings its own dynamic loader names itself, as /proc/self/exe is then the loader.
+const char* own_program() {
+  const char* launcher = std::getenv("MOE_CONFORM_LAUNCHER");
+  return launcher != nullptr ? launcher : "/proc/self/exe";
+}
+
+pid_t spawn(int socket, int memory, int log) {
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_adddup2(&files, log, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&files, log, STDERR_FILENO);
+  posix_spawn_file_actions_adddup2(&files, socket, kWorkerSocket);
+  posix_spawn_file_actions_adddup2(&files, memory, kWorkerMemory);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+
+  std::string name = "moe-conform";
+  std::string argument = kWorkerArgument;
+  const std::array<char*, 3> arguments{name.data(), argument.data(), nullptr};
+  pid_t pid = 0;
+  const int error =
+      posix_spawn(&pid, own_program(), &files, &attributes, arguments.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&files);
+  errno = error;
+  if (error != 0) cannot_start();
+  return pid;
+}
+
+}  // namespace
+
+WorkerProcess::WorkerProcess(const WorkerOptions& options)
+    : memory_(own(memfd_create("moe-conform-tensors", MFD_CLOEXEC))),
+      log_(own(memfd_create("moe-conform-log", MFD_CLOEXEC))) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) cannot_start();
+  socket_ = own(ends[0]);
+  const Descriptor far_end = own(ends[1]);
+  fcntl(log_.get(), F_SETFL, O_APPEND);
+  channel().send(encode(options));
+  pid_ = spawn(far_end.get(), memory_.get(), log_.get());
+}
+
+bool WorkerProcess::has_ended() const {
+  // WNOWAIT keeps the pid ours, so that its group can still be killed safely.
+  siginfo_t child{};
+  return pid_ == 0 ||
+         waitid(P_PID, static_cast<id_t>(pid_), &child, WEXITED | WNOHANG | WNOWAIT) != 0 ||
+         child.si_pid != 0;
+}
+
+std::string WorkerProcess::stop(std::chrono::milliseconds grace) {
+  if (pid_ == 0) return "was stopped";
+  shutdown(socket_.get(), SHUT_RDWR);
+  for (const auto deadline = Clock::now() + grace; !has_ended() && Clock::now() < deadline;) {
+    std::this_thread::sleep_for(std::chrono::microseconds(500));
+  }
+  const bool by_itself = has_ended();
+  kill(-pid_, SIGKILL);
+  kill(pid_, SIGKILL);  // in case it left its group
+  int status = 0;
+  TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0));
+  pid_ = 0;
+  if (!by_itself) return "stopped answering";
+  if (WIFEXITED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
+  return fmt::format("was killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+}
+
+std::string WorkerProcess::take_log() {
+  // A sanitizer's report leads with its cause and a program's own output ends with it.
+  constexpr uint64_t kKeptAtEachEnd = 1500;
+  const uint64_t size = size_of_file(log_.get());
+  const auto part = [&](uint64_t first, uint64_t count) {
+    std::string text(count, ' ');
+    return read_at(log_.get(), first, std::as_writable_bytes(std::span(text))) ? text : "";
+  };
+  std::string text = size <= 2 * kKeptAtEachEnd ? part(0, size)
+                                                : part(0, kKeptAtEachEnd) + "\n...\n" +
+                                                      part(size - kKeptAtEachEnd, kKeptAtEachEnd);
+  if (size > 0 && ftruncate(log_.get(), 0) != 0) text += "\n(the log could not be cleared)";
+  return text;
+}
+
+}  // namespace moe

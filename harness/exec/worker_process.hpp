@@ -1,0 +1,41 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <string>
+
+#include "harness/core/files.hpp"
+#include "harness/exec/wire.hpp"
+
+namespace moe {
+
+using Clock = std::chrono::steady_clock;
+
+// The supervisor's handle on one worker. The worker leads a process group of its own, so that a
+// terminal's Ctrl-C does not reach it and whatever it starts ends with it.
+class WorkerProcess {
+ public:
+  // The worker dies with the thread that calls this, so that thread must outlive it.
+  explicit WorkerProcess(const WorkerOptions& options);
+  WorkerProcess(const WorkerProcess&) = delete;
+  WorkerProcess& operator=(const WorkerProcess&) = delete;
+  ~WorkerProcess() { stop(std::chrono::milliseconds(0)); }
+
+  Channel channel() const { return {socket_.get(), memory_.get()}; }
+  bool has_ended() const;
+
+  // Gives it `grace` to leave by itself, then kills its group. Says how it ended.
+  std::string stop(std::chrono::milliseconds grace);
+
+  // What it printed since the last call, cut to a readable length.
+  std::string take_log();
+
+ private:
+  Descriptor socket_;
+  Descriptor memory_;
+  Descriptor log_;
+  pid_t pid_ = 0;
+};
+
+}  // namespace moe

@@ -1,0 +1,140 @@
+#include "harness/report/console.hpp"
+
+#include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "harness/core/text.hpp"
+
+namespace moe {
+namespace {
+
+constexpr std::chrono::milliseconds kRedrawInterval{50};
+
+void print_raw(std::string_view text, FILE* to) {
+  (void)std::fwrite(text.data(), 1, text.size(), to);
+  (void)std::fflush(to);
+}
+
+bool stdout_is_terminal() {
+  const char* kind = std::getenv("TERM");
+  return isatty(STDOUT_FILENO) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+size_t terminal_columns() {
+  winsize size{};
+  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::string evidence(const Failure& failure) {
+  std::vector<std::string> place;
+  place.reserve(failure.where.size());
+  for (const auto& [axis, index] : failure.where)
+    place.push_back(fmt::format("{} {}", axis, index));
+  std::vector<std::string> values;
+  if (!failure.got.empty()) values.push_back("got " + failure.got);
+  if (!failure.wanted.empty()) values.push_back("wanted " + failure.wanted);
+  if (failure.bound) values.push_back(fmt::format("bound {:.3g}", *failure.bound));
+  std::string text = join(place, ", ");
+  text.append(place.empty() || values.empty() ? "" : ": ").append(join(values, ", "));
+  if (failure.more > 0)
+    text += fmt::format("{}(and {} more)", text.empty() ? "" : " ", failure.more);
+  return text;
+}
+
+void print_table(const Report& report) {
+  std::vector<std::pair<std::string, StatusCounts>> rows;
+  for (const CaseResult& result : report.cases) {
+    const std::string suite = result.suite.empty() ? "(unknown)" : result.suite;
+    auto row = std::ranges::find_if(rows, [&](const auto& r) { return r.first == suite; });
+    if (row == rows.end()) row = rows.insert(row, {suite, {}});
+    ++row->second[static_cast<size_t>(result.status)];
+  }
+  const StatusCounts totals = report.counts();
+  if (rows.size() != 1) rows.emplace_back("total", totals);
+
+  const auto print_row = [&](std::string_view label, auto cell) {
+    std::string line = fmt::format("{:<10}", label);
+    for (size_t i = 0; i < totals.size(); ++i) {
+      if (totals[i] == 0 && i > static_cast<size_t>(Status::kFail)) continue;
+      line += fmt::format("{:>{}}", cell(i), std::max<size_t>(kStatusNames[i].size(), 6) + 2);
+    }
+    print_line(line);
+  };
+  print_row("suite", [](size_t i) { return kStatusNames[i]; });
+  for (const auto& row : rows) print_row(row.first, [&](size_t i) { return row.second[i]; });
+}
+
+}  // namespace
+
+void print_line(std::string_view line, FILE* to) { print_raw(printable(line) + "\n", to); }
+
+void print_error(std::string_view message) {
+  print_line(fmt::format("moe-conform: {}", message), stderr);
+}
+
+std::vector<std::string> explain(const CaseResult& result) {
+  std::vector<std::string> lines{fmt::format("{:<5} {}", name_of(result.status), result.name)};
+  if (!result.reason.empty()) lines.push_back("      " + result.reason);
+  for (const Failure& failure : result.failures) {
+    lines.push_back(fmt::format("      {} [{}]", failure.message, failure.rule));
+    if (const std::string text = evidence(failure); !text.empty()) {
+      lines.push_back("        " + text);
+    }
+  }
+  for (const std::string& line : split(result.log, '\n')) {
+    if (!line.empty()) lines.push_back("      | " + line);
+  }
+  if (is_failure(result.status)) lines.push_back("      rerun: " + result.rerun);
+  return lines;
+}
+
+Console::Console(size_t total) : terminal_(stdout_is_terminal()), total_(total) { draw_bar(); }
+
+void Console::show(const CaseResult& result) {
+  ++done_;
+  failed_ += is_failure(result.status) ? 1 : 0;
+  // A declined case needs no attention, unless it is the only one.
+  const bool routine =
+      result.status == Status::kPass || (result.status == Status::kUnsupported && total_ > 1);
+  if (!terminal_ || !routine) {
+    erase_bar();
+    if (result.status == Status::kInvalid) {
+      print_line(explain(result).front());
+      print_error(result.reason);
+    } else {
+      for (const std::string& line : explain(result)) print_line(line);
+    }
+    drawn_at_ = {};
+  }
+  draw_bar();
+}
+
+void Console::draw_bar() {
+  const auto now = std::chrono::steady_clock::now();
+  if (!terminal_ || (now - drawn_at_ < kRedrawInterval && done_ < total_)) return;
+  drawn_at_ = now;
+  const std::string counts = fmt::format(" {}/{}, {} failed", done_, total_, failed_);
+  const size_t columns = terminal_columns();
+  const size_t width = std::min<size_t>(40, columns - std::min(columns, counts.size() + 3));
+  const std::string bar =
+      fmt::format("[{:<{}}]{}", std::string(width * done_ / total_, '#'), width, counts);
+  print_raw("\r" + bar.substr(0, columns - 1) + "\033[K", stdout);
+}
+
+void Console::erase_bar() const {
+  if (terminal_) print_raw("\r\033[K", stdout);
+}
+
+void Console::summarize(const Report& report) {
+  erase_bar();
+  print_line("");
+  print_table(report);
+  print_line(fmt::format("{} of {} cases in {:.1f} s{}", report.cases.size(), report.selected,
+                         report.seconds, report.complete() ? "" : ": INCOMPLETE"));
+}
+
+}  // namespace moe

@@ -1,0 +1,127 @@
+#include "harness/report/report_json.hpp"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "harness/core/files.hpp"
+#include "harness/core/random.hpp"
+
+namespace moe {
+namespace {
+
+void set_if_given(Json& object, const char* key, const std::string& text) {
+  if (!text.empty()) object[key] = text;
+}
+
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+double rounded(double value, double steps_per_unit) {
+  return std::round(value * steps_per_unit) / steps_per_unit;
+}
+
+Json to_json(const CaseResult& result) {
+  Json json = {{"name", result.name}, {"status", name_of(result.status)}};
+  set_if_given(json, "suite", result.suite);
+  set_if_given(json, "operation", result.operation);
+  set_if_given(json, "file", result.file);
+  json["parameters"] = to_json(result.parameters);
+  json["world_size"] = result.world_size;
+  json["transport"] = result.transport;
+  set_if_given(json, "input_digest", result.input_digest);
+  json["outputs"] = Json::object();
+  for (const auto& [name, output] : result.outputs) {
+    Json& entry = json["outputs"][name] = {{"dtype", output.dtype}, {"digest", output.digest}};
+    if (output.bound_share) entry["bound_share"] = rounded(*output.bound_share, 1e4);
+  }
+  set_if_given(json, "reason", result.reason);
+  for (const Failure& failure : result.failures) json["failures"].push_back(moe::to_json(failure));
+  set_if_given(json, "log", result.log);
+  if (result.status != Status::kPass) set_if_given(json, "rerun", result.rerun);
+  json["seconds"] = rounded(result.seconds, 1e6);
+  return json;
+}
+
+Json to_json(const ImplementationInfo& implementation) {
+  Json json = {{"name", implementation.name}, {"simulated", implementation.simulated}};
+  set_if_given(json, "path", implementation.path);
+  set_if_given(json, "fallback_reason", implementation.fallback_reason);
+  return json;
+}
+
+Json environment_json(const Report& report) {
+  const Environment& environment = report.environment;
+  Json json = {{"version", environment.version},
+               {"commit", environment.commit},
+               {"generator_version", kGeneratorVersion},
+               {"seed", environment.seed},
+               {"command_line", environment.command_line},
+               {"cpu", environment.cpu},
+               {"gpu", nullptr},
+               {"driver", nullptr},
+               {"cuda", nullptr},
+               {"nccl", text_or_null(report.implementation.nccl)}};
+  if (const std::optional<GpuInfo>& gpu = report.implementation.gpu) {
+    json["gpu"] = {{"name", gpu->name},
+                   {"count", gpu->count},
+                   {"compute_capability", gpu->compute_capability},
+                   {"memory_bytes", gpu->memory_bytes}};
+    json["driver"] = gpu->driver;
+    json["cuda"] = gpu->cuda;
+  }
+  if (report.implementation.simulated) json["schedule"] = environment.schedule;
+  return json;
+}
+
+}  // namespace
+
+Json to_json(const Failure& failure) {
+  Json json = {{"rule", failure.rule}, {"message", failure.message}};
+  for (const auto& [axis, index] : failure.where) json["where"][axis] = index;
+  set_if_given(json, "got", failure.got);
+  set_if_given(json, "wanted", failure.wanted);
+  if (failure.bound && std::isfinite(*failure.bound)) json["bound"] = *failure.bound;
+  json["more"] = failure.more;
+  return json;
+}
+
+Failure failure_from_json(const Json& json) {
+  Failure failure;
+  failure.rule = json.at("rule");
+  failure.message = json.at("message");
+  const Json where = json.value("where", Json::object());
+  for (const auto& [axis, index] : where.items()) failure.where.emplace_back(axis, index);
+  failure.got = json.value("got", "");
+  failure.wanted = json.value("wanted", "");
+  if (json.contains("bound")) failure.bound = json.at("bound").get<double>();
+  failure.more = json.at("more");
+  return failure;
+}
+
+void write_report(const std::string& path, const Report& report) {
+  Json summary = Json::object();
+  const StatusCounts counts = report.counts();
+  for (size_t i = 0; i < counts.size(); ++i) summary[std::string(kStatusNames[i])] = counts[i];
+  const Json head = {{"schema_version", kReportSchemaVersion},
+                     {"tool", "moe-conform"},
+                     {"complete", report.complete()},
+                     {"selected", report.selected},
+                     {"started_at", report.environment.started_at},
+                     {"seconds", rounded(report.seconds, 1e3)},
+                     {"implementation", to_json(report.implementation)},
+                     {"environment", environment_json(report)},
+                     {"summary", summary}};
+  std::string text = dump_json(head, 2);
+  text.resize(text.rfind('\n'));  // reopens the object
+  text += ",\n  \"cases\": [";
+  const char* separator = "\n    ";
+  for (const CaseResult& result : report.cases) {
+    text.append(std::exchange(separator, ",\n    ")).append(dump_json(to_json(result)));
+  }
+  text += "\n  ]\n}\n";
+
+  AtomicFile file(path);
+  file.write(text);
+  file.commit();
+}
+
+}  // namespace moe

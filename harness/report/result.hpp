@@ -1,0 +1,105 @@
+// The one record of a run. The console and the JSON report both render it.
+#pragma once
+
+#include <array>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/cases/verdict.hpp"
+#include "harness/core/settings.hpp"
+
+namespace moe {
+
+enum class Status : uint8_t {
+  kPass,
+  kFail,
+  kCrash,
+  kTimeout,
+  kUnsupported,
+  kSkipped,
+  kInvalid,
+  kExpectedFail,
+  kUnexpectedPass
+};
+
+inline constexpr std::array<std::string_view, 9> kStatusNames{
+    "pass",    "fail",    "crash",         "timeout",        "unsupported",
+    "skipped", "invalid", "expected_fail", "unexpected_pass"};
+
+inline std::string_view name_of(Status status) { return kStatusNames[static_cast<size_t>(status)]; }
+
+// Whether a case with this status makes the run exit with 1.
+bool is_failure(Status status);
+
+enum ExitCode : uint8_t { kExitOk = 0, kExitFailed = 1, kExitBadInput = 2, kExitCannotRun = 3 };
+
+struct OutputRecord {
+  std::string dtype;
+  std::string digest;
+  std::optional<double> bound_share;
+};
+
+struct CaseResult {
+  std::string name;
+  std::string suite;
+  std::string operation;
+  std::string file;
+  Status status = Status::kPass;
+  Settings parameters;
+  int64_t world_size = 1;
+  std::string transport = "none";
+  std::string input_digest;
+  std::map<std::string, OutputRecord> outputs;
+  std::string reason;  // for every status but `pass` and `fail`
+  std::vector<Failure> failures;
+  std::string log;  // the end of what the implementation printed
+  std::string rerun;
+  double seconds = 0;
+};
+
+struct GpuInfo {
+  std::string name;
+  int count = 0;
+  int compute_capability = 0;
+  uint64_t memory_bytes = 0;
+  std::string driver;
+  std::string cuda;
+};
+
+struct ImplementationInfo {
+  std::string name;
+  bool simulated = false;
+  std::string path;             // of a plug-in
+  std::string fallback_reason;  // why `auto` did not choose a GPU
+  std::optional<GpuInfo> gpu;
+  std::string nccl;  // its version, when it was looked for and found
+};
+
+struct Environment {
+  std::string version;
+  std::string commit;
+  std::string cpu;
+  std::vector<std::string> command_line;
+  uint64_t seed = 0;
+  std::string schedule;
+  std::string started_at;
+};
+
+using StatusCounts = std::array<size_t, kStatusNames.size()>;
+
+struct Report {
+  ImplementationInfo implementation;
+  Environment environment;
+  size_t selected = 0;
+  std::vector<CaseResult> cases;
+  double seconds = 0;
+
+  bool complete() const { return cases.size() == selected; }
+  StatusCounts counts() const;
+  bool judged_nothing() const;
+  ExitCode exit_code() const;
+};
+
+}  // namespace moe
