@@ -1,0 +1,83 @@
+// The runtime table on a real GPU. Only nvcc builds this file; kernels/sim/runtime.cpp is its twin.
+#include <cstdio>
+#include <string>
+
+#include "kernels/common/backend.cuh"
+
+namespace moe::kernels::gpu {
+namespace {
+
+constexpr int kLeastComputeCapability = 80;
+
+const char* text_of(cudaError_t status) {
+  return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
+}
+
+const char* why_no_device(cudaError_t status, const moe_device_info& info) {
+  // With no driver at all the status also says "insufficient", so the version decides.
+  if (info.driver_version == 0) return "no NVIDIA driver is installed";
+  if (status != cudaErrorInsufficientDriver) return text_of(status);
+  static std::string text;
+  text = "the driver supports CUDA " + std::to_string(info.driver_version / 1000) +
+         ", and this build needs CUDA " + std::to_string(info.runtime_version / 1000);
+  return text.c_str();
+}
+
+const char* open_device(const moe_runtime_options* options, moe_device_info* info, void** stream) {
+  cudaDriverGetVersion(&info->driver_version);
+  info->runtime_version = CUDART_VERSION;
+  const cudaError_t counted = cudaGetDeviceCount(&info->count);
+  if (counted != cudaSuccess) return why_no_device(counted, *info);
+  if (info->count == 0) return "no GPU is visible";
+
+  const int device = options->device % info->count;
+  cudaDeviceProp properties{};
+  if (const char* error = text_of(cudaGetDeviceProperties(&properties, device))) return error;
+  std::snprintf(info->name, sizeof(info->name), "%s", properties.name);
+  info->compute_capability = properties.major * 10 + properties.minor;
+  info->memory_bytes = properties.totalGlobalMem;
+  if (info->compute_capability < kLeastComputeCapability) return "the GPU is older than sm_80";
+
+  if (const char* error = text_of(cudaSetDevice(device))) return error;
+  cudaStream_t created = nullptr;
+  const cudaError_t status = cudaStreamCreate(&created);
+  *stream = created;
+  return text_of(status);
+}
+
+void* allocate(size_t bytes) {
+  void* memory = nullptr;
+  if (cudaMalloc(&memory, bytes) == cudaSuccess) return memory;
+  cudaGetLastError();  // or the next launch would report it
+  return nullptr;
+}
+
+cudaStream_t as_stream(void* stream) { return static_cast<cudaStream_t>(stream); }
+
+}  // namespace
+
+const moe_runtime& runtime() {
+  static const moe_runtime table = [] {
+    moe_runtime calls{};
+    calls.struct_size = sizeof(calls);
+    calls.open = open_device;
+    calls.allocate = allocate;
+    calls.release = [](void* memory) { cudaFree(memory); };
+    calls.copy_to_device = [](void* to, const void* from, size_t bytes, void* stream) {
+      return text_of(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, as_stream(stream)));
+    };
+    calls.copy_to_host = [](void* to, const void* from, size_t bytes, void* stream) {
+      return text_of(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, as_stream(stream)));
+    };
+    calls.fill = [](void* to, int byte, size_t bytes, void* stream) {
+      return text_of(cudaMemsetAsync(to, byte, bytes, as_stream(stream)));
+    };
+    calls.synchronize = [](void* stream) {
+      return text_of(cudaStreamSynchronize(as_stream(stream)));
+    };
+    return calls;
+  }();
+  return table;
+}
+
+}  // namespace moe::kernels::gpu

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "kernels/common/route_order.cuh"
+#include "kernels/common/view.cuh"
+
+namespace moe::kernels::MOE_BACKEND {
+
+enum class Weighting : uint8_t { kLogit, kSoftmax, kSelectedSoftmax, kKeptSoftmax };
+enum class AuxLoss : uint8_t { kAllRoutes, kFirstChoice, kKept };
+
+struct Gate {
+  View logits;  // the input, or the projection's result
+  View noise;
+  View draw;
+  View mask;
+  int tokens;
+  int experts;
+  int k;
+  Weighting weighting;
+  AuxLoss aux_kind;
+  float noise_eps;
+  int64_t capacity;  // -1 for none
+
+  int32_t* ids;  // the experts asked for, until `launch_drop`
+  float* weights;
+  float* logit_scores;   // [tokens, experts], only under the weighting `logit`
+  float* probabilities;  // [tokens, experts]
+  float* log_sum_exp;    // [tokens]
+  int32_t* loss_counts;  // [experts]: the routes that the auxiliary loss counts
+  int64_t* capacity_output;
+  float* aux_loss;
+  float* z_loss;
+
+  __device__ __forceinline__ bool is_real(int64_t token) const {
+    return !mask.present || load_integer(mask, 0, token) != 0;
+  }
+};
+
+// Who keeps a place when an expert is asked by too many.
+struct Admission {
+  bool limited;
+  RouteOrder order;
+  // Set only when the largest weights stay: the least sort key that each expert keeps.
+  uint64_t* least_keys;
+  uint64_t* queued_keys;  // [routes], grouped by expert
+  int32_t* offsets;       // [experts + 1]
+};
+
+struct Projection {
+  View x;
+  View weight;
+  View bias;
+  int tokens;
+  int experts;
+  int64_t width;
+  float* logits;
+};
+
+// In the order in which they run.
+void launch_projection(void* stream, const Projection& projection);
+void launch_route(void* stream, const Gate& gate);
+void launch_least_keys(void* stream, const Gate& gate, const Admission& admission);
+void launch_drop(void* stream, const Gate& gate, const Admission& admission);
+
+inline constexpr int kMaxLossBlocks = 256;
+struct LossSums {
+  float aux;
+  float z;
+  float real_tokens;
+};
+void launch_losses(void* stream, const Gate& gate, LossSums* partial_sums);
+
+}  // namespace moe::kernels::MOE_BACKEND

@@ -1,0 +1,93 @@
+// Noise, softmax, selection and weights, in one pass over each row.
+#include "kernels/common/block_sort.cuh"
+#include "kernels/common/warp_row.cuh"
+#include "kernels/gate/gate.cuh"
+
+namespace moe::kernels::MOE_BACKEND {
+namespace {
+
+__device__ __forceinline__ float jitter(const Gate& g, float noise) {
+  return 1 - g.noise_eps + 2 * g.noise_eps * noise;
+}
+
+// `z` comes back from its sort key, so a weight has the very bits of its entry in `scores`.
+__device__ __forceinline__ void write_route(const Gate& g, int64_t token, int slot, int expert,
+                                            float z, const Softmax& softmax, float chosen_sum) {
+  float weight = g.weighting == Weighting::kLogit ? z : softmax(z);
+  if (g.weighting == Weighting::kSelectedSoftmax) weight /= chosen_sum;
+  const bool real = g.is_real(token);
+  g.ids[token * g.k + slot] = real ? expert : -1;
+  g.weights[token * g.k + slot] = real ? weight : 0.0F;
+}
+
+template <class Row>
+__global__ void __launch_bounds__(kRowsPerBlock* kWarpSize) route_in_warp(const Gate g) {
+  const int64_t token = global_warp();
+  if (token >= g.tokens) return;
+
+  float values[Row::kValues];
+  float noise[Row::kValues];
+  Row::load(g.logits, token, g.experts, values);
+  if (g.noise.present) Row::load(g.noise, token, g.experts, noise);
+#pragma unroll
+  for (int i = 0; i < Row::kValues; ++i) {
+    values[i] += g.noise.present ? jitter(g, noise[i]) : 0.0F;  // adding 0 turns -0 into 0
+  }
+  unsigned keys[Row::kValues];
+  Row::to_keys(values, g.experts, keys);
+  if (g.logit_scores != nullptr) Row::store(values, g.experts, g.logit_scores + token * g.experts);
+  const Softmax softmax = Row::softmax(values, g.experts);
+  Row::store(values, g.experts, g.probabilities + token * g.experts);
+  if (lane_id() == 0) g.log_sum_exp[token] = softmax.log_sum_exp();
+
+  const Slot slot = Row::select(keys, g.k);
+  const bool has_slot = lane_id() < g.k;
+  const float z = from_ordered(slot.key);
+  const float sum = g.weighting == Weighting::kSelectedSoftmax
+                        ? team_sum(has_slot ? softmax(z) : 0.0F, team_for(g.k))
+                        : 1.0F;
+  if (has_slot) write_route(g, token, lane_id(), slot.column, z, softmax, sum);
+}
+
+__global__ void route_in_block(const Gate g) {
+  const int64_t token = blockIdx.x;
+  auto* sorted = shared_memory<uint64_t>();
+  auto* z = reinterpret_cast<float*>(sorted + sort_slots(g.experts));
+
+  // Until the sort, each thread reads only the entries that it wrote.
+  for (int e = thread_id(); e < g.experts; e += block_threads()) {
+    z[e] = load_real(g.logits, token, e) +
+           (g.noise.present ? jitter(g, load_real(g.noise, token, e)) : 0.0F);
+  }
+  const Softmax softmax = block_softmax(g.experts, [&](int e) { return z[e]; }, sorted);
+  for (int e = thread_id(); e < g.experts; e += block_threads()) {
+    if (g.logit_scores != nullptr) g.logit_scores[token * g.experts + e] = z[e];
+    g.probabilities[token * g.experts + e] = softmax(z[e]);
+  }
+  if (thread_id() == 0) g.log_sum_exp[token] = softmax.log_sum_exp();
+  block_sort(sorted, g.experts, [&](int e) { return to_ordered(z[e]); });
+
+  float sum = 0;
+  if (g.weighting == Weighting::kSelectedSoftmax) {
+    for (int slot = thread_id(); slot < g.k; slot += block_threads())
+      sum += softmax(value_of(sorted[slot]));
+    sum = block_sum(sum, z);
+  }
+  for (int slot = thread_id(); slot < g.k; slot += block_threads()) {
+    write_route(g, token, slot, index_of(sorted[slot]), value_of(sorted[slot]), softmax, sum);
+  }
+}
+
+}  // namespace
+
+void launch_route(void* stream, const Gate& gate) {
+  if (gate.experts > kMaxWarpColumns || gate.k > kWarpSize) {
+    launch(stream, sorting_launch(gate.tokens, gate.experts), route_in_block, gate);
+    return;
+  }
+  with_warp_row(gate.logits, gate.experts, [&](auto row) {
+    launch(stream, warp_row_launch(gate.tokens), route_in_warp<decltype(row)>, gate);
+  });
+}
+
+}  // namespace moe::kernels::MOE_BACKEND

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "kernels/common/backend.cuh"
+
+namespace moe::kernels::MOE_BACKEND {
+
+int prepare_topk_select(moe_call& call);
+void run_topk_select(const moe_call& call);
+
+int prepare_capacity_gate(moe_call& call);
+void run_capacity_gate(const moe_call& call);
+
+}  // namespace moe::kernels::MOE_BACKEND

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+
+#include "kernels/sim/schedule.hpp"
+#include "kernels/sim/thread.hpp"
+
+namespace moe::sim {
+
+struct LaunchShape {
+  Extent grid;
+  Extent block;
+  size_t shared_bytes = 0;
+};
+
+// Why a GPU would refuse this launch, or nullptr.
+const char* check_shape(const LaunchShape& shape);
+
+// Runs `kernel` once for every thread, each on a fiber. Returns the device error, or "".
+std::string run_grid(const LaunchShape& shape, Schedule schedule,
+                     const std::function<void()>& kernel);
+
+}  // namespace moe::sim

@@ -1,0 +1,84 @@
+#include "kernels/sim/memory.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <functional>
+#include <new>
+
+#include "kernels/sim/sanitizer.hpp"
+
+namespace moe::sim {
+namespace {
+
+constexpr size_t kAlignment = 256;
+constexpr size_t kGapBytes = 256;  // after each allocation, for ASan to guard
+constexpr size_t kMostAddressSpace = size_t{1} << 38U;
+constexpr size_t kReturnedFromBytes = size_t{32} << 20U;  // smaller blocks keep their pages
+
+size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
+
+size_t page_bytes() { return static_cast<size_t>(getpagesize()); }
+
+}  // namespace
+
+DeviceMemory::DeviceMemory() : capacity_(kMostAddressSpace) {
+  for (; capacity_ >= page_bytes(); capacity_ /= 8) {
+    void* arena =
+        mmap(nullptr, capacity_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (arena != MAP_FAILED) {
+      base_ = static_cast<std::byte*>(arena);
+      return;
+    }
+  }
+  throw std::bad_alloc();
+}
+
+DeviceMemory::~DeviceMemory() { munmap(base_, capacity_); }
+
+size_t DeviceMemory::used() const {
+  if (allocations_.empty()) return 0;
+  const auto& [last, bytes] = *allocations_.rbegin();
+  return round_up(static_cast<size_t>(last - base_) + bytes + kGapBytes, kAlignment);
+}
+
+// A case frees all that it allocates, so new blocks simply go after the last.
+void* DeviceMemory::allocate(size_t bytes) {
+  const size_t first = used();
+  if (bytes > capacity_ || first + bytes + kGapBytes + kAlignment > capacity_) return nullptr;
+  std::byte* memory = base_ + first;
+  allocations_[memory] = bytes;
+  set_forbidden(memory, used() - first, true);
+  set_forbidden(memory, bytes, false);
+  return memory;
+}
+
+void DeviceMemory::release(void* memory) {
+  const auto node = allocations_.extract(static_cast<std::byte*>(memory));
+  if (!node) return;
+  set_forbidden(memory, node.mapped(), true);
+  if (node.mapped() < kReturnedFromBytes) return;
+  const auto offset = static_cast<size_t>(node.key() - base_);
+  const size_t first_page = round_up(offset, page_bytes());
+  const size_t whole_pages = (offset + node.mapped() - first_page) / page_bytes() * page_bytes();
+  madvise(base_ + first_page, whole_pages, MADV_DONTNEED);
+}
+
+bool DeviceMemory::owns(const void* address) const {
+  const std::less<const void*> before;
+  return !before(address, base_) && before(address, base_ + capacity_);
+}
+
+bool DeviceMemory::in_one_allocation(const void* address, size_t bytes) const {
+  const auto* first = static_cast<const std::byte*>(address);
+  const auto after = allocations_.upper_bound(first);
+  if (!owns(address) || after == allocations_.begin()) return false;
+  const auto& [start, size] = *std::prev(after);
+  return bytes <= size && static_cast<size_t>(first - start) <= size - bytes;
+}
+
+void DeviceMemory::set_accessible(bool accessible) {
+  mprotect(base_, round_up(used(), page_bytes()), accessible ? PROT_READ | PROT_WRITE : PROT_NONE);
+}
+
+}  // namespace moe::sim

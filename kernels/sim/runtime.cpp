@@ -1,0 +1,119 @@
+#include "kernels/sim/runtime.hpp"
+
+#include <cstring>
+#include <deque>
+#include <list>
+
+#include "kernels/sim/memory.hpp"
+#include "kernels/sim/sanitizer.hpp"
+
+namespace moe::sim {
+namespace {
+
+using Stream = std::deque<std::function<void()>>;
+
+struct Device {
+  DeviceMemory memory;
+  std::list<Stream> streams;
+  Order order = Order::kRandom;
+  uint64_t seed = 0;
+  std::string error;
+
+  const char* status() const { return error.empty() ? nullptr : error.c_str(); }
+};
+
+Device& device() {
+  static Device instance;
+  return instance;
+}
+
+const char* enqueue(void* stream, std::function<void()> work) {
+  for (Stream& known : device().streams) {
+    if (&known != stream) continue;
+    if (device().error.empty()) known.push_back(std::move(work));
+    return device().status();
+  }
+  return "invalid stream: use the one in moe_call";
+}
+
+const char* open_device(const moe_runtime_options* options, moe_device_info* info, void** stream) {
+  const std::string_view schedule = options->schedule;
+  Device& opened = device();
+  opened.order = Order::kRandom;
+  if (schedule == "forward") opened.order = Order::kForward;
+  if (schedule == "reversed") opened.order = Order::kReversed;
+  opened.seed = options->seed;
+  opened.error.clear();
+  *stream = &opened.streams.emplace_back();
+  info->count = 1;
+  return nullptr;
+}
+
+const char* synchronize(void* stream) {
+  if (const char* error = enqueue(stream, [] {})) return error;
+  Stream& work = *static_cast<Stream*>(stream);
+  device().memory.set_accessible(true);
+  for (; !work.empty() && device().error.empty(); work.pop_front()) work.front()();
+  device().memory.set_accessible(false);
+  work.clear();
+  return device().status();
+}
+
+// Like cudaFree, this first waits for the work that may use the memory.
+void release(void* memory) {
+  for (Stream& stream : device().streams) {
+    if (!stream.empty()) synchronize(&stream);
+  }
+  device().memory.release(memory);
+}
+
+const char* copy(void* to, const void* from, size_t bytes, void* stream, bool to_device) {
+  const DeviceMemory& memory = device().memory;
+  if (!memory.in_one_allocation(to_device ? to : from, bytes) ||
+      memory.owns(to_device ? from : to)) {
+    return "invalid copy: it must join host memory and one device allocation";
+  }
+  return enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+}
+
+const char* fill(void* to, int byte, size_t bytes, void* stream) {
+  if (!device().memory.in_one_allocation(to, bytes)) {
+    return "invalid fill: it must lie in one device allocation";
+  }
+  return enqueue(stream, [=] { std::memset(to, byte, bytes); });
+}
+
+}  // namespace
+
+const moe_runtime& runtime() {
+  static const moe_runtime table{
+      .struct_size = sizeof(moe_runtime),
+      .simulated = 1,
+      .open = open_device,
+      .allocate = [](size_t bytes) { return device().memory.allocate(bytes); },
+      .release = release,
+      .copy_to_device = [](void* to, const void* from, size_t bytes,
+                           void* stream) { return copy(to, from, bytes, stream, true); },
+      .copy_to_host = [](void* to, const void* from, size_t bytes,
+                         void* stream) { return copy(to, from, bytes, stream, false); },
+      .fill = fill,
+      .synchronize = synchronize,
+      .set_forbidden = [](void* memory, size_t bytes,
+                          int forbidden) { set_forbidden(memory, bytes, forbidden != 0); },
+  };
+  return table;
+}
+
+const char* enqueue_kernel(void* stream, const LaunchShape& shape, std::function<void()> kernel) {
+  if (const char* error = check_shape(shape)) return error;
+  return enqueue(stream, [shape, body = std::move(kernel)] {
+    // Seeded anew at each launch, so that a case runs alike whatever ran before it.
+    device().error = run_grid(shape, Schedule(device().order, device().seed), body);
+  });
+}
+
+void inject_error(void* stream, std::string error) {
+  enqueue(stream, [text = std::move(error)] { device().error = text; });
+}
+
+}  // namespace moe::sim
