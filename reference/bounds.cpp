@@ -1,0 +1,262 @@
+#include "reference/bounds.hpp"
+
+#include <bit>
+
+namespace moe::reference {
+namespace {
+
+constexpr double kUnit = 0x1p-24;  // of f32
+
+// CUDA's __expf is within 2 + 1.173 |x| ulp, its fast division and tanhf within 2, and __logf
+// within 2^-21.41 or 3 ulp. An ulp is at most two units.
+constexpr double kExpError = 4 * kUnit;
+constexpr double kExpErrorPerArgument = 2.35 * kUnit;
+constexpr double kDivisionError = 4 * kUnit;
+constexpr double kTanhError = 4 * kUnit;
+constexpr double kLogError = 6 * kUnit;
+
+// A softmax may work on z itself and not on z - max: exp2(z c - max c), or exp(z - logsumexp).
+// Past this size such forms are no longer rounding but failure, and get no more room.
+constexpr double kLargestUnshifted = 0x1p14;
+
+// Partial sums rounded to a 16-bit format: any order of 17 terms, or a tree of 65,536.
+constexpr double kMostLowPrecisionAdditions = 16;
+
+// The reference's own limits.
+constexpr double kLargestExponent = 600;
+constexpr double kDoubleUnderflow = 1e-290;
+constexpr double kDoubleError = 1e-14;
+
+// (1 + unit)^count - 1
+double compounded(double count, double unit) { return std::expm1(count * std::log1p(unit)); }
+
+double relative_error_of_quotient(double denominator_error) {
+  return denominator_error < 1 ? denominator_error / (1 - denominator_error) : 1 / kDoubleError;
+}
+
+bool fits(double value, int digits) {
+  return (std::bit_cast<uint64_t>(value) << (11 + digits)) == 0;
+}
+
+Row exp_or_zero(const Row& exponents) {
+  return (exponents < -kLargestExponent - 100).select(0, exponents.min(kLargestExponent).exp());
+}
+
+Row logistic(const Row& z) {
+  const Row small = exp_or_zero(-z.abs());
+  return (z < 0).select(small, 1) / (1 + small);
+}
+
+// For each element, the sum of all the others. The largest is kept apart, to avoid cancellation.
+Row sum_of_others(const Row& terms, Eigen::Index largest) {
+  const double rest = terms.head(largest).sum() + terms.tail(terms.size() - largest - 1).sum();
+  Row others = (rest - terms).max(0) + terms[largest];
+  others[largest] = rest;
+  return others;
+}
+
+Scores with_underflow(BoundedRow relative, BoundedRow full, double underflow) {
+  relative.lo = (relative.lo - kDoubleUnderflow).max(0);
+  relative.hi += kDoubleUnderflow;
+  full.lo = (full.lo - underflow).max(0);
+  full.hi += underflow;
+  return {std::move(full), std::move(relative), underflow, {}};
+}
+
+}  // namespace
+
+Arithmetic::Arithmetic(const Format& compute)
+    : compute_(compute), low_unit_(compute.unit > kUnit ? compute.unit : 0) {}
+
+double Arithmetic::operand_error(double value) const {
+  const double size = std::abs(value);
+  if (!std::isfinite(value)) return 0;
+  if (size < compute_.least_normal) return std::min(size, compute_.underflow);
+  return fits(value, compute_.digits) ? 0 : compute_.unit * size;
+}
+
+Bounded Arithmetic::operand(double value) const {
+  return compute_.overflowing(Bounded::around(value, operand_error(value)));
+}
+
+Logits Arithmetic::operands(const Row& values) const {
+  return {values, values.unaryExpr([this](double value) { return operand_error(value); })};
+}
+
+Operand Arithmetic::operand(Matrix values) const {
+  const auto all_fit = [&](int digits) {
+    return std::all_of(values.data(), values.data() + values.size(),
+                       [=](double value) { return fits(value, digits); });
+  };
+  Operand result{{},
+                 values.cwiseAbs(),
+                 (values.array() != 0).cast<double>().rowwise().sum(),
+                 !all_fit(compute_.digits),
+                 all_fit(Format::named("tf32").digits)};
+  result.value = std::move(values);
+  return result;
+}
+
+Bounded Arithmetic::rounded(const Bounded& x, double count) const {
+  const double first_order = count * compute_.unit;
+  return compute_.overflowing(x.widened(first_order * (1 + first_order), compute_.underflow));
+}
+
+double Arithmetic::sum_error(double terms) const {
+  const double additions = std::max(terms - 1, 0.0);
+  return compounded(additions, kUnit) +
+         compounded(std::min(additions, kMostLowPrecisionAdditions), low_unit_);
+}
+
+// In a narrow format, the reciprocal and the product are each rounded.
+double Arithmetic::division_error() const { return kDivisionError + 2 * low_unit_; }
+
+Logits Arithmetic::softcap(const Logits& logits, double cap) const {
+  const auto capped = [=](double logit) { return cap * std::tanh(logit / cap); };
+  // The cap is rounded, and so are its reciprocal and the product.
+  const Row size = logits.value.abs().min(compute_.largest);
+  const Row argument_error = logits.error + (3 * compute_.unit + kDivisionError) * size;
+  const Row value = logits.value.unaryExpr(capped);
+  const Row nearer_zero = (logits.value.abs() - argument_error).unaryExpr(capped);
+  // A tanh built from exp has an absolute error, however small its result.
+  return {value, (value.abs() - nearer_zero) + 3 * compute_.unit * value.abs() +
+                     (kTanhError + kExpError + 2 * low_unit_ + compute_.underflow) * cap};
+}
+
+Logits Arithmetic::add_noise(const Logits& logits, const Row& noise, double epsilon) const {
+  const Row term = 2 * epsilon * noise;
+  const double offset = 1 - epsilon;
+  // Two additions in either order, and the roundings of epsilon, the noise and their product.
+  const Row size = 2 * logits.value.abs() + 3 * std::abs(offset) + epsilon + 5 * term.abs();
+  return {logits.value + offset + term, logits.error + compute_.unit * size + compute_.underflow};
+}
+
+std::pair<Matrix, Matrix> Arithmetic::project(const Operand& x, const Operand& weight,
+                                              const Row& bias) const {
+  // Tensor cores cut each partial sum instead of rounding it.
+  const bool tensor_cores = low_unit_ > 0 || (x.short_significands && weight.short_significands);
+  const double unit = tensor_cores ? 2 * kUnit : kUnit;
+  const double operand_roundings = (x.rounded ? 1 : 0) + (weight.rounded ? 1 : 0);
+  const double per_product = compounded(operand_roundings, compute_.unit) + low_unit_;
+  const Row weight_sums = weight.magnitude.rowwise().sum();
+  const Row bias_error = operands(bias).error;
+
+  Matrix value = x.value * weight.value.transpose();
+  Matrix error = x.magnitude * weight.magnitude.transpose();
+  for (Eigen::Index t = 0; t < value.rows(); ++t) {
+    const Row dot = value.row(t);
+    const Row magnitude = error.row(t);
+    const Row z = dot + bias;
+    // Adding a zero is exact, which is what makes the bound tight on sparse inputs.
+    const Row terms = weight.nonzeros.min(x.nonzeros[t]);
+    const Row accumulated = (terms + 1) * unit;
+    const Row of_sum =
+        accumulated * (1 + accumulated) * (magnitude * (1 + per_product) + bias.abs());
+    const Row of_underflow =
+        compute_.underflow * (x.magnitude.row(t).sum() + weight_sums + terms + 2);
+    value.row(t) = z;
+    error.row(t) = (per_product * magnitude + of_sum + bias_error + of_underflow +
+                    low_unit_ * (dot.abs() + z.abs())) *
+                   (1 + 2 * low_unit_);
+  }
+  return {std::move(value), std::move(error)};
+}
+
+Scores Arithmetic::softmax(const Logits& logits) const {
+  const Row& z = logits.value;
+  const double largest = z.maxCoeff();
+  const Row shifted = (z - largest).max(-std::numeric_limits<double>::max());
+  const Row numerator = exp_or_zero(shifted);
+  const double sum = numerator.sum();
+  const double log_sum_exp = largest + std::log(sum);
+
+  // Each numerator's error, as an error of its exponent.
+  const Row argument = (-shifted).max(z.abs().min(kLargestUnshifted));
+  const Row slack = logits.error + (kUnit + kExpErrorPerArgument) * argument -
+                    3 * low_unit_ * shifted + (kExpError + compute_.unit * (2 + std::log(sum)));
+  Eigen::Index top = 0;
+  const double shift = (shifted - slack).maxCoeff(&top);
+  const Row least = exp_or_zero(shifted - slack - shift);
+  const Row most = exp_or_zero(shifted + slack - shift);
+  const double least_sum = least.sum();
+  const double most_sum = most.sum();
+
+  // A probability is least when its own numerator is, and all the others are greatest.
+  BoundedRow quotient{numerator / sum,
+                      least / (least + sum_of_others(most, top) + kDoubleError * most_sum),
+                      most / (most + sum_of_others(least, top))};
+  const double denominator_error = sum_error(static_cast<double>(z.size()));
+  const double common = relative_error_of_quotient(denominator_error) + division_error() +
+                        compute_.unit * std::min(std::abs(log_sum_exp), kLargestUnshifted);
+  BoundedRow full{quotient.value, quotient.lo / (1 + common), quotient.hi * (1 + common)};
+  if (most_sum < 2 * least_sum) {
+    const double scale = std::exp(shift) / sum;
+    quotient.lo = least * scale;
+    quotient.hi = most * scale;
+  }
+  // Both the numerator and the quotient may underflow.
+  Scores scores = with_underflow(std::move(quotient), std::move(full), 2 * compute_.underflow);
+
+  const Bounded of_numerators{log_sum_exp, largest + shift + std::log(least_sum),
+                              most.maxCoeff() < std::exp(kLargestExponent - 1)
+                                  ? largest + shift + std::log(most_sum)
+                                  : largest + (shifted + slack).maxCoeff() + std::log(z.size())};
+  const double of_log = relative_error_of_quotient(denominator_error) + kDivisionError +
+                        (kLogError + low_unit_) * (1 + std::log(sum));
+  scores.log_sum_exp = rounded(of_numerators.widened(0, of_log));
+  return scores;
+}
+
+Scores Arithmetic::sigmoid(const Logits& logits) const {
+  const Row& z = logits.value;
+  const Row size = z.abs().min(compute_.largest);
+  const Row slack =
+      logits.error + (kExpErrorPerArgument + 2 * low_unit_) * size + kExpError + compute_.unit;
+  const double after_exp = compute_.unit + division_error();
+  const BoundedRow scores{logistic(z), logistic(z - slack) * (1 - after_exp),
+                          logistic(z + slack) * (1 + after_exp)};
+  // exp(-z) overflows f16 while the score is still a subnormal of it.
+  return with_underflow(scores, scores, std::max(2 * compute_.underflow, 1 / compute_.largest));
+}
+
+Scores Arithmetic::identity(const Logits& logits) const {
+  BoundedRow scores{logits.value, logits.value, logits.value};
+  for (Eigen::Index i = 0; i < logits.value.size(); ++i)
+    scores.set(i, compute_.overflowing(logits[i]));
+  return {scores, scores, 0, {}};
+}
+
+Bounded Arithmetic::add_bias(const Bounded& score, double bias) const {
+  return bias == 0 ? score : rounded(score + Bounded::around(bias, operand_error(bias)));
+}
+
+double Arithmetic::recovery_error(const Bounded& score, double bias) const {
+  const double size = score.magnitude();
+  if (bias == 0 || std::isinf(size)) return 0;
+  // The bias is itself a candidate for the rounded key, so no more than the score can be lost.
+  return std::min(size, compute_.unit * (size + std::abs(bias))) + compute_.unit * size;
+}
+
+Bounded Arithmetic::share(const Bounded& part, const Bounded& rest, double terms) const {
+  const auto ratio = [](double own, double others, double if_empty) {
+    return own + others > 0 ? own / (own + others) : if_empty;
+  };
+  const Bounded exact{ratio(part.value, rest.value, 0), ratio(part.lo, rest.hi, 0),
+                      ratio(part.hi, rest.lo, 1)};
+  // One more unit covers the 1e-20 that frameworks add to a sum of at least 1e-12.
+  const double error = relative_error_of_quotient(sum_error(terms)) + division_error() + kUnit;
+  return exact.widened(error, compute_.underflow).at_least(0);
+}
+
+Bounded Arithmetic::scaled_sum(const Bounded& sum, double terms, double scale) const {
+  const double error = sum_error(terms) + 2 * division_error();
+  const Bounded total = sum.widened(error, terms * compute_.underflow);
+  Bounded result = rounded(total * scale, 4);
+  if (total.hi > compute_.largest) result.hi = kInfinity;  // it overflowed before the division
+  return result;
+}
+
+// The factor, the quotient, and two products.
+double capacity_product_error() { return compounded(4, kUnit); }
+
+}  // namespace moe::reference

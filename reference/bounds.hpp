@@ -1,0 +1,105 @@
+// Every error bound is derived here, and explained in docs/bounds.md.
+#pragma once
+
+#include <Eigen/Core>
+#include <cstdint>
+
+#include "reference/interval.hpp"
+
+namespace moe::reference {
+
+using Row = Eigen::ArrayXd;
+using Matrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+struct BoundedRow {
+  Row value;
+  Row lo;
+  Row hi;
+
+  Bounded operator[](Eigen::Index i) const { return {value[i], lo[i], hi[i]}; }
+  void set(Eigen::Index i, const Bounded& x) {
+    value[i] = x.value;
+    lo[i] = x.lo;
+    hi[i] = x.hi;
+  }
+};
+
+// A row of logits, each with an absolute error.
+struct Logits {
+  Row value;
+  Row error;
+
+  Bounded operator[](Eigen::Index i) const { return Bounded::around(value[i], error[i]); }
+};
+
+struct Scores {
+  BoundedRow full;
+  // Without underflow, and without any factor that is common to the row: such a factor changes
+  // neither the order of scores nor their ratios.
+  BoundedRow relative;
+  double underflow = 0;  // the absolute error to add to `relative`
+  Bounded log_sum_exp;   // of softmax
+
+  // For comparing scores with each other.
+  Bounded comparable(Eigen::Index i) const { return relative[i].widened(0, underflow); }
+};
+
+// One side of a matrix product, with the magnitudes that its bound needs.
+struct Operand {
+  Matrix value;
+  Matrix magnitude;
+  Row nonzeros;             // in each row
+  bool rounded;             // whether `compute` changes any element
+  bool short_significands;  // whether tensor cores could take it unchanged
+};
+
+// The rounding that an implementation may do under one value of the attribute `compute`.
+class Arithmetic {
+ public:
+  explicit Arithmetic(const Format& compute);
+
+  const Format& format() const { return compute_; }
+
+  // 0 if `compute` holds the value.
+  double operand_error(double value) const;
+  Bounded operand(double value) const;
+  Logits operands(const Row& values) const;
+  Operand operand(Matrix values) const;
+
+  // After `count` more roundings.
+  Bounded rounded(const Bounded& x, double count = 1) const;
+
+  // The error of a sum in any order, relative to the sum of the terms' magnitudes.
+  double sum_error(double terms) const;
+  double division_error() const;
+
+  Logits softcap(const Logits& logits, double cap) const;
+  Logits add_noise(const Logits& logits, const Row& noise, double epsilon) const;
+
+  // x * weight^T + bias, and each element's error.
+  std::pair<Matrix, Matrix> project(const Operand& x, const Operand& weight, const Row& bias) const;
+
+  // The logits may hold -inf, but not only -inf.
+  Scores softmax(const Logits& logits) const;
+  Scores sigmoid(const Logits& logits) const;
+  Scores identity(const Logits& logits) const;
+
+  Bounded add_bias(const Bounded& score, double bias) const;
+  // What a score may gain or lose by being recovered as key - bias.
+  double recovery_error(const Bounded& score, double bias) const;
+
+  // part / (part + rest), for scores that are not negative, in a sum of `terms`.
+  Bounded share(const Bounded& part, const Bounded& rest, double terms) const;
+
+  // `scale` times a sum of `terms` that are not negative, with a few more roundings for the mean.
+  Bounded scaled_sum(const Bounded& sum, double terms, double scale) const;
+
+ private:
+  Format compute_;
+  double low_unit_;  // the unit of `compute` if it is narrower than f32, else 0
+};
+
+// How far from an integer, relatively, f32 arithmetic can put the product in a capacity rule.
+double capacity_product_error();
+
+}  // namespace moe::reference

@@ -1,0 +1,129 @@
+#include "reference/topk_select.hpp"
+
+namespace moe::reference {
+namespace {
+
+// Below this sum of the chosen scores, an implementation's guard against 0/0 may shrink weights.
+constexpr double kLeastExactSum = 1e-12;
+
+Scores score(const Arithmetic& arithmetic, const TopkRules& rules, const Row& logits) {
+  Logits z = arithmetic.operands(logits);
+  if (rules.softcap > 0) z = arithmetic.softcap(z, rules.softcap);
+  if (rules.scoring == Scoring::kSoftmax) return arithmetic.softmax(z);
+  return rules.scoring == Scoring::kSigmoid ? arithmetic.sigmoid(z) : arithmetic.identity(z);
+}
+
+double sum_of_top_two(const Eigen::Ref<const Row>& keys) {
+  double first = -kInfinity;
+  double second = -kInfinity;
+  for (const double key : keys) {
+    second = std::max(second, std::min(first, key));
+    first = std::max(first, key);
+  }
+  return second == -kInfinity ? second : first + second;
+}
+
+}  // namespace
+
+bool TopkRow::is_free(const Arithmetic& arithmetic, const Row& logits) {
+  // A logit past the range of `compute` is infinite once it is rounded.
+  const double largest = arithmetic.format().largest;
+  return !(logits <= largest).all() || (logits < -largest).all();
+}
+
+TopkRow::TopkRow(const Arithmetic& arithmetic, const TopkRules& rules, const Row& logits,
+                 const Row& bias)
+    : arithmetic_(arithmetic),
+      rules_(rules),
+      bias_(bias),
+      scores_(score(arithmetic, rules, logits)),
+      keys_(scores_.relative) {
+  if ((bias == 0).all()) {
+    keys_.lo -= scores_.underflow;
+    keys_.hi += scores_.underflow;
+    return;
+  }
+  for (Eigen::Index e = 0; e < bias.size(); ++e)
+    keys_.set(e, arithmetic.add_bias(scores_.full[e], bias[e]));
+}
+
+std::vector<Bounded> TopkRow::group_scores() const {
+  const Eigen::Index size = keys_.value.size() / rules_.groups;
+  std::vector<Bounded> scores;
+  for (Eigen::Index first = 0; first < keys_.value.size(); first += size) {
+    const auto of = [&](const Row& keys) {
+      const auto group = keys.segment(first, size);
+      return rules_.group_by_max ? group.maxCoeff() : sum_of_top_two(group);
+    };
+    const Bounded group{of(keys_.value), of(keys_.lo), of(keys_.hi)};
+    scores.push_back(rules_.group_by_max ? group : arithmetic_.rounded(group));
+  }
+  return scores;
+}
+
+std::vector<Bounded> TopkRow::weights(std::span<const int64_t> chosen) const {
+  std::vector<Bounded> weights;
+  if (rules_.renormalize) {
+    weights = renormalized(chosen);
+  } else {
+    for (const int64_t e : chosen) {
+      const Bounded s = scores_.full[e];
+      weights.push_back(s.widened(0, arithmetic_.recovery_error(s, bias_[e])));
+    }
+  }
+  if (rules_.scale == 1) return weights;
+  for (Bounded& weight : weights) weight = arithmetic_.rounded(weight * rules_.scale, 2);
+  return weights;
+}
+
+std::vector<Bounded> TopkRow::renormalized(std::span<const int64_t> chosen) const {
+  std::vector<Bounded> parts;
+  double least_sum = 0;
+  for (const int64_t e : chosen) {
+    const double recovery = arithmetic_.recovery_error(scores_.full[e], bias_[e]);
+    parts.push_back(scores_.comparable(e).widened(0, recovery).at_least(0));
+    least_sum += std::max(scores_.full.lo[e] - recovery, 0.0);
+  }
+  const std::vector<Bounded> rests = sums_of_others(parts);
+  std::vector<Bounded> weights;
+  for (size_t slot = 0; slot < chosen.size(); ++slot) {
+    Bounded weight =
+        arithmetic_.share(parts[slot], rests[slot], static_cast<double>(chosen.size()));
+    if (least_sum < kLeastExactSum) {
+      weight.lo = 0;
+      weight.hi = std::min(weight.hi, most_of_tiny_sum(chosen, slot));
+    }
+    weights.push_back(weight);
+  }
+  return weights;
+}
+
+// With tiny scores the general bound allows anything up to 1. But a weight grows only when other
+// scores are lost while its own survives, and underflow never takes a larger score before it.
+double TopkRow::most_of_tiny_sum(std::span<const int64_t> chosen, size_t slot) const {
+  const Format& format = arithmetic_.format();
+  const int64_t expert = chosen[slot];
+  Bounded own = scores_.relative[expert];
+  const double half_step = format.least_step() / 2;
+  const bool survives_underflow = own.hi >= half_step;
+  const bool survives_recovery =
+      survives_underflow && own.hi >= format.unit / 2 * std::abs(bias_[expert]);
+  const auto lossy = [&](int64_t e) {
+    const double recovery =
+        survives_recovery ? arithmetic_.recovery_error(scores_.full[e], bias_[e]) : 0;
+    return scores_.relative[e]
+        .widened(0, recovery + (survives_underflow ? 4 * half_step : 0))
+        .at_least(0);
+  };
+  Bounded rest;
+  for (const int64_t other : chosen) {
+    const Bounded score = scores_.relative[other];
+    const bool flushed =
+        survives_underflow && score.lo < scores_.underflow && score.value < own.value;
+    if (other != expert && !flushed) rest += lossy(other);
+  }
+  own = lossy(expert);
+  return arithmetic_.share(own, rest, static_cast<double>(chosen.size())).hi;
+}
+
+}  // namespace moe::reference

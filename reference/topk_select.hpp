@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "reference/bounds.hpp"
+
+namespace moe::reference {
+
+enum class Scoring : uint8_t { kSoftmax, kSigmoid, kIdentity };
+
+struct TopkRules {
+  Scoring scoring = Scoring::kSoftmax;
+  double softcap = 0;
+  bool renormalize = false;
+  double scale = 1;
+  int64_t groups = 1;
+  bool group_by_max = false;
+};
+
+// One token of `topk_select`.
+class TopkRow {
+ public:
+  // Whether any different ids and any weights are legal for these logits.
+  static bool is_free(const Arithmetic& arithmetic, const Row& logits);
+
+  // `bias` is all zeros when there is none. It, the rules and the arithmetic must outlive the row.
+  TopkRow(const Arithmetic& arithmetic, const TopkRules& rules, const Row& logits, const Row& bias);
+
+  const BoundedRow& keys() const { return keys_; }
+  std::vector<Bounded> group_scores() const;
+
+  // For the experts that were chosen, before they are stored in the output's dtype.
+  std::vector<Bounded> weights(std::span<const int64_t> chosen) const;
+
+ private:
+  std::vector<Bounded> renormalized(std::span<const int64_t> chosen) const;
+  double most_of_tiny_sum(std::span<const int64_t> chosen, size_t slot) const;
+
+  const Arithmetic& arithmetic_;
+  const TopkRules& rules_;
+  const Row& bias_;
+  Scores scores_;
+  BoundedRow keys_;
+};
+
+}  // namespace moe::reference

@@ -1,0 +1,15 @@
+# Each suite's grid.json becomes the string moe::grids::NAME.
+file(GLOB grids CONFIGURE_DEPENDS */grid.json)
+set(definitions "")
+foreach(grid ${grids})
+  cmake_path(GET grid PARENT_PATH folder)
+  cmake_path(GET folder FILENAME suite)
+  file(READ ${grid} text)
+  string(APPEND definitions "extern const char* const ${suite} = R\"json(${text})json\";\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${grid})
+endforeach()
+file(CONFIGURE OUTPUT grids.cpp CONTENT "namespace moe::grids {\n@definitions@}\n" @ONLY)
+
+moe_sources(sources *.cpp)
+add_library(moe_suites STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/grids.cpp)
+target_link_libraries(moe_suites PUBLIC moe_harness moe_reference)

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "harness/cases/operation.hpp"
+
+namespace moe {
+
+const Catalog& catalog();
+
+}  // namespace moe

@@ -1,0 +1,84 @@
+#include "suites/common/judging.hpp"
+
+#include <fmt/core.h>
+
+namespace moe {
+
+Place Place::on_rank(const CaseData& data, size_t rank) {
+  return data.ranks.size() > 1 ? Place().at("rank", static_cast<int64_t>(rank)) : Place();
+}
+
+Place Place::at(const char* axis, int64_t index) const {
+  Place longer = *this;
+  longer.coordinates.at(longer.count++) = {axis, index};
+  return longer;
+}
+
+std::vector<std::pair<std::string, int64_t>> Place::list() const {
+  std::vector<std::pair<std::string, int64_t>> listed;
+  listed.reserve(count);
+  for (size_t i = 0; i < count; ++i) listed.emplace_back(coordinates[i].axis, coordinates[i].index);
+  return listed;
+}
+
+reference::Format format_of(DType dtype) { return reference::Format::named(info(dtype).name); }
+
+std::string number(double value) {
+  return std::isnan(value) ? "NaN" : fmt::format("{:.9g}", value);
+}
+
+FloatOutput::FloatOutput(const Tensor& tensor, const char* name, std::string rule, Verdict& verdict)
+    : tensor_(tensor),
+      name_(name),
+      rule_(std::move(rule)),
+      format_(format_of(tensor.dtype())),
+      verdict_(verdict) {}
+
+void FloatOutput::check_value(double got, const reference::Bounded& wanted, const Place& place) {
+  const reference::Bounded legal = format_.stored(wanted);
+  const double bound = legal.bound_towards(got);
+  const double share = std::abs(got - legal.value) / bound;
+  if (std::isfinite(share)) largest_share_ = std::max(largest_share_, share);
+  if (legal.admits(got)) return;
+  verdict_.fail(name_, [&](Failure& failure) {
+    failure.message = rule_;
+    failure.where = place.list();
+    failure.got = number(got);
+    failure.wanted = number(legal.value);
+    if (std::isfinite(bound)) failure.bound = bound;
+  });
+}
+
+IdRows::IdRows(const Tensor& ids, int64_t experts, bool may_drop)
+    : ids_(ids), may_drop_(may_drop), row_(ids.extent(1), -1), slots_(experts, -1) {}
+
+bool IdRows::read(int64_t token, const Place& place, Verdict& verdict) {
+  const auto in_range = [&](int64_t id) { return id >= 0 && id < std::ssize(slots_); };
+  for (const int64_t id : row_) {
+    if (in_range(id)) slots_[id] = -1;
+  }
+  bool sound = true;
+  for (int64_t slot = 0; slot < std::ssize(row_); ++slot) {
+    const int64_t id = row_[slot] = ids_.integer(token * std::ssize(row_) + slot);
+    if (id == -1 && may_drop_) continue;
+    if (in_range(id) && slots_[id] < 0) {
+      slots_[id] = slot;
+      continue;
+    }
+    sound = false;
+    verdict.fail(in_range(id) ? "distinct_ids" : "ids_in_range", [&](Failure& failure) {
+      failure.where = place.at("slot", slot).list();
+      failure.got = std::to_string(id);
+      if (in_range(id)) {
+        failure.message = "a token's ids must all be different";
+        failure.wanted = fmt::format("another expert than in slot {}", slots_[id]);
+      } else {
+        failure.message = "an id must name an expert";
+        failure.wanted = fmt::format("0 to {}{}", slots_.size() - 1, may_drop_ ? ", or -1" : "");
+      }
+    });
+  }
+  return sound;
+}
+
+}  // namespace moe

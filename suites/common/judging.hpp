@@ -1,0 +1,81 @@
+// Pieces that the checks share.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "harness/cases/case_data.hpp"
+#include "harness/cases/verdict.hpp"
+#include "reference/interval.hpp"
+
+namespace moe {
+
+// Where an element lies. It allocates nothing, since every element checked has one.
+struct Place {
+  struct Coordinate {
+    const char* axis = nullptr;
+    int64_t index = 0;
+  };
+
+  // Leaves the rank out when there is only one.
+  static Place on_rank(const CaseData& data, size_t rank);
+  Place at(const char* axis, int64_t index) const;
+  std::vector<std::pair<std::string, int64_t>> list() const;
+
+  std::array<Coordinate, 4> coordinates;
+  size_t count = 0;
+};
+
+reference::Format format_of(DType dtype);
+
+// Enough digits to tell two f32 values apart.
+std::string number(double value);
+
+// A float output, checked element by element.
+class FloatOutput {
+ public:
+  // `rule` is what the output must be, in words.
+  FloatOutput(const Tensor& tensor, const char* name, std::string rule, Verdict& verdict);
+  FloatOutput(const FloatOutput&) = delete;
+  FloatOutput& operator=(const FloatOutput&) = delete;
+  ~FloatOutput() { verdict_.note_share(name_, largest_share_); }
+
+  const Tensor& tensor() const { return tensor_; }
+  const reference::Format& format() const { return format_; }
+
+  void check(int64_t index, const reference::Bounded& wanted, const Place& place) {
+    check_value(tensor_.real(index), wanted, place);
+  }
+  void check_value(double got, const reference::Bounded& wanted, const Place& place);
+
+ private:
+  const Tensor& tensor_;
+  const char* name_;
+  std::string rule_;
+  reference::Format format_;
+  Verdict& verdict_;
+  double largest_share_ = 0;
+};
+
+// Reads one token's ids at a time, and checks that they are different and in range.
+class IdRows {
+ public:
+  IdRows(const Tensor& ids, int64_t experts, bool may_drop);
+
+  // Returns whether the token's ids can be judged further.
+  bool read(int64_t token, const Place& place, Verdict& verdict);
+
+  std::span<const int64_t> row() const { return row_; }
+  // Of the row just read; -1 if it does not name the expert.
+  int64_t slot_of(int64_t expert) const { return slots_[expert]; }
+
+ private:
+  const Tensor& ids_;
+  bool may_drop_;
+  std::vector<int64_t> row_;
+  std::vector<int64_t> slots_;
+};
+
+}  // namespace moe

@@ -1,0 +1,173 @@
+#include "suites/gates/losses.hpp"
+
+#include <numeric>
+
+#include "reference/capacity_gate.hpp"
+#include "suites/common/contract.hpp"
+#include "suites/gates/capacity_gate.hpp"
+
+namespace moe::gates {
+namespace {
+
+using reference::AuxLoss;
+using reference::Bounded;
+
+// Past these sizes, neighbouring values are joined into a range: wider, but never too narrow.
+constexpr size_t kMostRanges = 2048;
+constexpr int kMostStepsForAToken = 2048;
+
+// Disjoint ranges in ascending order. Each `value` is one sum that the range holds.
+using Ranges = std::vector<Bounded>;
+
+void join_overlapping(Ranges& ranges) {
+  std::ranges::sort(ranges, {}, &Bounded::lo);
+  for (double gap = 0;;
+       gap = std::max(2 * gap, (ranges.back().hi - ranges.front().lo) / kMostRanges)) {
+    Ranges joined;
+    for (const Bounded& range : ranges) {
+      if (!joined.empty() && range.lo <= joined.back().hi + gap) {
+        joined.back().hi = std::max(joined.back().hi, range.hi);
+      } else {
+        joined.push_back(range);
+      }
+    }
+    ranges = std::move(joined);
+    if (ranges.size() <= kMostRanges) return;
+  }
+}
+
+// What a token's hidden routes may add to the sum over routes of their expert's total probability.
+class HiddenSums {
+ public:
+  HiddenSums(const TokenRoutes& token, const Queues& queues, const std::vector<Bounded>& totals,
+             size_t counted_slots)
+      : token_(token),
+        queues_(queues),
+        totals_(totals),
+        counted_slots_(counted_slots),
+        taken_(token.contenders.size()) {}
+
+  Ranges find() {
+    extend(0, 0, {});
+    if (steps_ > kMostStepsForAToken) sums_ = {between_extremes()};
+    join_overlapping(sums_);
+    return sums_;
+  }
+
+ private:
+  // Tries every legal way to fill the slots from `slot` on.
+  void extend(size_t slot, size_t strongest, const Bounded& sum) {
+    if (slot == token_.slots.size()) return sums_.push_back(sum);
+    while (taken_[strongest]) ++strongest;
+    const bool hidden = token_.slots[slot] == TokenRoutes::kHidden;
+    const size_t first = hidden ? strongest : static_cast<size_t>(token_.slots[slot]);
+    const size_t end = hidden ? taken_.size() : first + 1;
+    bool branched = false;
+    for (size_t i = first; i < end && steps_ <= kMostStepsForAToken; ++i) {
+      const Contender& contender = token_.contenders[i];
+      if (taken_[i] || contender.hi < token_.contenders[strongest].lo) continue;
+      if (hidden && (contender.shown || !queues_.may_hide(token_, contender, slot))) continue;
+      if (std::exchange(branched, true)) steps_ += static_cast<int>(token_.slots.size() - slot);
+      taken_[i] = true;
+      extend(slot + 1, strongest,
+             hidden && slot < counted_slots_ ? sum + totals_[contender.expert] : sum);
+      taken_[i] = false;
+    }
+  }
+
+  Bounded between_extremes() const {
+    const auto count = std::count(token_.slots.begin(),
+                                  token_.slots.begin() + static_cast<ptrdiff_t>(counted_slots_),
+                                  TokenRoutes::kHidden);
+    std::vector<double> lo;
+    std::vector<double> hi;
+    for (const Contender& contender : token_.contenders) {
+      if (contender.shown || !queues_.may_hide(token_, contender, token_.slots.size() - 1))
+        continue;
+      lo.push_back(totals_[contender.expert].lo);
+      hi.push_back(totals_[contender.expert].hi);
+    }
+    std::ranges::sort(lo);
+    std::ranges::sort(hi, std::greater());
+    const double least = std::accumulate(lo.begin(), lo.begin() + count, 0.0);
+    const double most = std::accumulate(hi.begin(), hi.begin() + count, 0.0);
+    return {(least + most) / 2, least, most};
+  }
+
+  const TokenRoutes& token_;
+  const Queues& queues_;
+  const std::vector<Bounded>& totals_;
+  size_t counted_slots_;
+  std::vector<bool> taken_;
+  Ranges sums_;
+  int steps_ = 0;
+};
+
+// Every sum that some choice of the hidden experts gives, each with its bound.
+Ranges possible_sums(const RankRoutes& routes, const Queues& queues, AuxLoss kind, size_t k) {
+  Bounded certain;
+  for (size_t expert = 0; expert < routes.loads.size(); ++expert) {
+    const ExpertLoad& load = routes.loads[expert];
+    certain += routes.probability_sums[expert] *
+               static_cast<double>(kind == AuxLoss::kFirstChoice ? load.first_choices : load.kept);
+  }
+  if (kind == AuxLoss::kKept) return {certain};
+  std::vector<Ranges> choices;
+  for (const TokenRoutes& token : routes.open_tokens) {
+    Ranges sums =
+        HiddenSums(token, queues, routes.probability_sums, kind == AuxLoss::kFirstChoice ? 1 : k)
+            .find();
+    if (sums.size() == 1) {
+      certain += sums.front();
+    } else {
+      choices.push_back(std::move(sums));
+    }
+  }
+  Ranges sums{certain};
+  for (const Ranges& choice : choices) {
+    Ranges next;
+    for (const Bounded& sum : sums) {
+      for (const Bounded& option : choice) next.push_back(sum + option);
+    }
+    join_overlapping(next);
+    sums = std::move(next);
+  }
+  return sums;
+}
+
+reference::Arithmetic arithmetic_of(const CaseData& data) {
+  return reference::Arithmetic(reference::Format::named(data.attributes.text("compute")));
+}
+
+}  // namespace
+
+void check_z_loss(const CaseData& data, size_t rank, const RankRoutes& routes, Verdict& verdict) {
+  const Tensor* output = find(data.ranks[rank].outputs, "z_loss");
+  if (output == nullptr || routes.real_tokens == 0) return;
+  FloatOutput(*output, "z_loss", "'z_loss' must be the mean over real tokens of logsumexp squared",
+              verdict)
+      .check(0, reference::z_loss(arithmetic_of(data), routes.squared_log_sums, routes.real_tokens),
+             Place::on_rank(data, rank));
+}
+
+void check_aux_loss(const CaseData& data, size_t rank, const RankRoutes& routes,
+                    const Queues& queues, Verdict& verdict) {
+  const Tensor* output = find(data.ranks[rank].outputs, "aux_loss");
+  reference::AuxLossTerms terms{chosen<AuxLoss>(data.attributes, aux_loss_field()),
+                                routes.real_tokens, std::ssize(routes.loads),
+                                data.attributes.integer("k"), 0};
+  for (const ExpertLoad& load : routes.loads) terms.kept_routes += load.kept;
+  if (output == nullptr || terms.is_free()) return;
+
+  const double got = output->real(0);
+  Ranges losses = possible_sums(routes, queues, terms.kind, static_cast<size_t>(terms.k));
+  for (Bounded& loss : losses) loss = terms.loss(arithmetic_of(data), loss);
+  const Bounded nearest = std::ranges::min(
+      losses, {}, [&](const Bounded& loss) { return std::max(loss.lo - got, got - loss.hi); });
+  FloatOutput(*output, "aux_loss",
+              "'aux_loss' must follow the formula of '" + data.attributes.text("aux_loss") + "'",
+              verdict)
+      .check(0, nearest, Place::on_rank(data, rank));
+}
+
+}  // namespace moe::gates

@@ -1,0 +1,59 @@
+#include "suites/common/contract.hpp"
+#include "suites/common/eigen_views.hpp"
+#include "suites/topk/choice_check.hpp"
+#include "suites/topk/topk_select.hpp"
+
+namespace moe::topk {
+namespace {
+
+using reference::Row;
+using reference::TopkRow;
+
+std::string weight_rule(const reference::TopkRules& rules) {
+  return std::string("a weight must be its expert's score, without the bias") +
+         (rules.renormalize ? ", over the sum of the k" : "") +
+         (rules.scale != 1 ? ", times 'scale'" : "");
+}
+
+void judge_rank(const CaseData& data, size_t rank, Verdict& verdict) {
+  const Settings& attributes = data.attributes;
+  const reference::Arithmetic arithmetic(reference::Format::named(attributes.text("compute")));
+  const reference::TopkRules rules{chosen<reference::Scoring>(attributes, scoring_field()),
+                                   attributes.real("softcap"),
+                                   attributes.flag("renormalize"),
+                                   attributes.real("scale"),
+                                   attributes.integer("groups"),
+                                   attributes.text("group_score") == "max"};
+  const ChoiceRules choice{rules.groups, top_groups(attributes), attributes.flag("sorted"),
+                           attributes.text("ties") == "lowest_index"};
+  const auto& [inputs, outputs] = data.ranks[rank];
+  const Tensor& all_logits = inputs.at("logits");
+  const int64_t experts = all_logits.extent(1);
+  const int64_t k = attributes.integer("k");
+
+  const Row bias = inputs.contains("bias") ? read_row(inputs.at("bias"), 0) : Row::Zero(experts);
+  IdRows ids(outputs.at("ids"), experts, false);
+  FloatOutput weights(outputs.at("weights"), "weights", weight_rule(rules), verdict);
+
+  for (int64_t token = 0; token < all_logits.extent(0); ++token) {
+    const Place place = Place::on_rank(data, rank).at("token", token);
+    const Row logits = read_row(all_logits, token);
+    if (!ids.read(token, place, verdict) || TopkRow::is_free(arithmetic, logits)) continue;
+    const TopkRow row(arithmetic, rules, logits, bias);
+    ChoiceCheck(choice, row, logits, bias, ids, place).run(verdict);
+    const std::vector<reference::Bounded> wanted = row.weights(ids.row());
+    for (int64_t slot = 0; slot < k; ++slot) {
+      // -inf times a scale of 0 has no value.
+      if (!std::isnan(wanted[slot].value))
+        weights.check(token * k + slot, wanted[slot], place.at("slot", slot));
+    }
+  }
+}
+
+}  // namespace
+
+void judge(const CaseData& data, Verdict& verdict) {
+  for (size_t rank = 0; rank < data.ranks.size(); ++rank) judge_rank(data, rank, verdict);
+}
+
+}  // namespace moe::topk
