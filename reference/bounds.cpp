@@ -1,6 +1,6 @@
 #include "reference/bounds.hpp"
 
-#include <bit>
+
 
 namespace moe::reference {
 namespace {
@@ -19,6 +19,10 @@ constexpr double kLogError = 6 * kUnit;
 // Past this size such forms are no longer rounding but failure, and get no more room.
 constexpr double kLargestUnshifted = 0x1p14;
 
+// Routers also write a sigmoid as (1 + tanh(z / 2)) / 2, whose error is absolute. Below this
+// score that form has lost most of its digits, and gets no room.
+constexpr double kLeastTanhSigmoid = 0x1p-16;
+
 // Partial sums rounded to a 16-bit format: any order of 17 terms, or a tree of 65,536.
 constexpr double kMostLowPrecisionAdditions = 16;
 
@@ -34,9 +38,7 @@ double relative_error_of_quotient(double denominator_error) {
   return denominator_error < 1 ? denominator_error / (1 - denominator_error) : 1 / kDoubleError;
 }
 
-bool fits(double value, int digits) {
-  return (std::bit_cast<uint64_t>(value) << (11 + digits)) == 0;
-}
+
 
 Row exp_or_zero(const Row& exponents) {
   return (exponents < -kLargestExponent - 100).select(0, exponents.min(kLargestExponent).exp());
@@ -60,7 +62,7 @@ Scores with_underflow(BoundedRow relative, BoundedRow full, double underflow) {
   relative.hi += kDoubleUnderflow;
   full.lo = (full.lo - underflow).max(0);
   full.hi += underflow;
-  return {std::move(full), std::move(relative), underflow, {}};
+  return {std::move(full), std::move(relative), underflow, {}, {}};
 }
 
 }  // namespace
@@ -72,7 +74,7 @@ double Arithmetic::operand_error(double value) const {
   const double size = std::abs(value);
   if (!std::isfinite(value)) return 0;
   if (size < compute_.least_normal) return std::min(size, compute_.underflow);
-  return fits(value, compute_.digits) ? 0 : compute_.unit * size;
+  return compute_.has_digits_for(value) ? 0 : compute_.unit * size;
 }
 
 Bounded Arithmetic::operand(double value) const {
@@ -84,15 +86,14 @@ Logits Arithmetic::operands(const Row& values) const {
 }
 
 Operand Arithmetic::operand(Matrix values) const {
-  const auto all_fit = [&](int digits) {
+  const auto all_fit = [&](const Format& format) {
     return std::all_of(values.data(), values.data() + values.size(),
-                       [=](double value) { return fits(value, digits); });
+                       [&](double value) { return format.has_digits_for(value); });
   };
   Operand result{{},
                  values.cwiseAbs(),
                  (values.array() != 0).cast<double>().rowwise().sum(),
-                 !all_fit(compute_.digits),
-                 all_fit(Format::named("tf32").digits)};
+                 !all_fit(compute_), all_fit(Format::named("tf32"))};
   result.value = std::move(values);
   return result;
 }
@@ -120,7 +121,7 @@ Logits Arithmetic::softcap(const Logits& logits, double cap) const {
   const Row nearer_zero = (logits.value.abs() - argument_error).unaryExpr(capped);
   // A tanh built from exp has an absolute error, however small its result.
   return {value, (value.abs() - nearer_zero) + 3 * compute_.unit * value.abs() +
-                     (kTanhError + kExpError + 2 * low_unit_ + compute_.underflow) * cap};
+                     (kTanhError + kExpError + compute_.underflow) * cap};
 }
 
 Logits Arithmetic::add_noise(const Logits& logits, const Row& noise, double epsilon) const {
@@ -182,8 +183,9 @@ Scores Arithmetic::softmax(const Logits& logits) const {
   const double most_sum = most.sum();
 
   // A probability is least when its own numerator is, and all the others are greatest.
+  const Row most_others = sum_of_others(most, top);
   BoundedRow quotient{numerator / sum,
-                      least / (least + sum_of_others(most, top) + kDoubleError * most_sum),
+                      least / (least + most_others + kDoubleError * most_others[top]),
                       most / (most + sum_of_others(least, top))};
   const double denominator_error = sum_error(static_cast<double>(z.size()));
   const double common = relative_error_of_quotient(denominator_error) + division_error() +
@@ -196,6 +198,8 @@ Scores Arithmetic::softmax(const Logits& logits) const {
   }
   // Both the numerator and the quotient may underflow.
   Scores scores = with_underflow(std::move(quotient), std::move(full), 2 * compute_.underflow);
+
+  scores.exponents = {z - largest, slack};
 
   const Bounded of_numerators{log_sum_exp, largest + shift + std::log(least_sum),
                               most.maxCoeff() < std::exp(kLargestExponent - 1)
@@ -213,17 +217,21 @@ Scores Arithmetic::sigmoid(const Logits& logits) const {
   const Row slack =
       logits.error + (kExpErrorPerArgument + 2 * low_unit_) * size + kExpError + compute_.unit;
   const double after_exp = compute_.unit + division_error();
-  const BoundedRow scores{logistic(z), logistic(z - slack) * (1 - after_exp),
-                          logistic(z + slack) * (1 + after_exp)};
+  const Row value = logistic(z);
+  const Row of_tanh = (value >= kLeastTanhSigmoid).cast<double>() * kUnit;
+  const BoundedRow bounded{value, (logistic(z - slack) * (1 - after_exp)).min(value - of_tanh),
+                          (logistic(z + slack) * (1 + after_exp)).max(value + of_tanh)};
   // exp(-z) overflows f16 while the score is still a subnormal of it.
-  return with_underflow(scores, scores, std::max(2 * compute_.underflow, 1 / compute_.largest));
+  Scores scores = with_underflow(bounded, bounded, std::max(2 * compute_.underflow, 1 / compute_.largest));
+  scores.exponents = {z, slack + after_exp};
+  return scores;
 }
 
 Scores Arithmetic::identity(const Logits& logits) const {
   BoundedRow scores{logits.value, logits.value, logits.value};
   for (Eigen::Index i = 0; i < logits.value.size(); ++i)
     scores.set(i, compute_.overflowing(logits[i]));
-  return {scores, scores, 0, {}};
+  return {scores, scores, 0, {}, {}};
 }
 
 Bounded Arithmetic::add_bias(const Bounded& score, double bias) const {
@@ -233,8 +241,8 @@ Bounded Arithmetic::add_bias(const Bounded& score, double bias) const {
 double Arithmetic::recovery_error(const Bounded& score, double bias) const {
   const double size = score.magnitude();
   if (bias == 0 || std::isinf(size)) return 0;
-  // The bias is itself a candidate for the rounded key, so no more than the score can be lost.
-  return std::min(size, compute_.unit * (size + std::abs(bias))) + compute_.unit * size;
+  // The rounded bias is itself a candidate for the rounded key, which limits what can be lost.
+  return std::min(size + operand_error(bias), compute_.unit * (size + std::abs(bias))) + compute_.unit * size;
 }
 
 Bounded Arithmetic::share(const Bounded& part, const Bounded& rest, double terms) const {

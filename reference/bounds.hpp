@@ -39,6 +39,8 @@ struct Scores {
   BoundedRow relative;
   double underflow = 0;  // the absolute error to add to `relative`
   Bounded log_sum_exp;   // of softmax
+  // The logarithms of `relative`, up to a constant, for scores too small even for a double.
+  Logits exponents;
 
   // For comparing scores with each other.
   Bounded comparable(Eigen::Index i) const { return relative[i].widened(0, underflow); }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <cstdint>
 #include <limits>
 #include <string_view>
 #include <vector>
@@ -76,6 +78,15 @@ struct Format {
 
   double least_step() const { return std::ldexp(least_normal, 1 - digits); }
   double ulp(double value) const;
+  bool has_digits_for(double value) const {
+    return (std::bit_cast<uint64_t>(value) & ((uint64_t{1} << (53 - digits)) - 1)) == 0;
+  }
+  bool holds(double value) const {
+    const double size = std::abs(value);
+    return size == 0 || (size >= least_normal && size <= largest && has_digits_for(value));
+  }
+  // From this size on, a value rounds to infinity.
+  double overflow() const { return largest + ulp(largest) / 2; }
 
   // Lets an end past the format's range become infinite.
   Bounded overflowing(const Bounded& x) const;

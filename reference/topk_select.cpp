@@ -6,6 +6,9 @@ namespace {
 // Below this sum of the chosen scores, an implementation's guard against 0/0 may shrink weights.
 constexpr double kLeastExactSum = 1e-12;
 
+// Below this, ratios of scores are found from their logarithms.
+constexpr double kLeastInDouble = 1e-250;
+
 Scores score(const Arithmetic& arithmetic, const TopkRules& rules, const Row& logits) {
   Logits z = arithmetic.operands(logits);
   if (rules.softcap > 0) z = arithmetic.softcap(z, rules.softcap);
@@ -25,10 +28,10 @@ double sum_of_top_two(const Eigen::Ref<const Row>& keys) {
 
 }  // namespace
 
-bool TopkRow::is_free(const Arithmetic& arithmetic, const Row& logits) {
-  // A logit past the range of `compute` is infinite once it is rounded.
-  const double largest = arithmetic.format().largest;
-  return !(logits <= largest).all() || (logits < -largest).all();
+bool TopkRow::is_free(const Arithmetic& arithmetic, const TopkRules& rules, const Row& logits) {
+  // A logit past the range of `compute` is infinite once it is rounded. A softcap undoes that.
+  const double overflow = rules.softcap > 0 ? kInfinity : arithmetic.format().overflow();
+  return !(logits < overflow).all() || (logits <= -overflow).all();
 }
 
 TopkRow::TopkRow(const Arithmetic& arithmetic, const TopkRules& rules, const Row& logits,
@@ -103,11 +106,21 @@ std::vector<Bounded> TopkRow::renormalized(std::span<const int64_t> chosen) cons
 double TopkRow::most_of_tiny_sum(std::span<const int64_t> chosen, size_t slot) const {
   const Format& format = arithmetic_.format();
   const int64_t expert = chosen[slot];
+  if (std::ranges::all_of(chosen, [&](int64_t e) { return scores_.relative.value[e] < kLeastInDouble; })) {
+    double others = 0;
+    for (const int64_t e : chosen) {
+      if (e != expert) others += std::exp(scores_.exponents[e].lo - scores_.exponents[expert].hi);
+    }
+    // NaN stands for 0/0, between experts at -inf.
+    return arithmetic_.share(Bounded::exactly(1), Bounded::exactly(std::isnan(others) ? 0 : others), static_cast<double>(chosen.size())).hi;
+  }
   Bounded own = scores_.relative[expert];
   const double half_step = format.least_step() / 2;
-  const bool survives_underflow = own.hi >= half_step;
+  // An implementation may keep more precision than `compute`, so f32 decides what can survive.
+  const Format widest = Format::named("f32");
+  const bool survives_underflow = own.hi >= widest.least_step() / 2;
   const bool survives_recovery =
-      survives_underflow && own.hi >= format.unit / 2 * std::abs(bias_[expert]);
+      survives_underflow && own.hi >= widest.unit / 2 * std::abs(bias_[expert]);
   const auto lossy = [&](int64_t e) {
     const double recovery =
         survives_recovery ? arithmetic_.recovery_error(scores_.full[e], bias_[e]) : 0;

@@ -22,7 +22,7 @@ struct TopkRules {
 class TopkRow {
  public:
   // Whether any different ids and any weights are legal for these logits.
-  static bool is_free(const Arithmetic& arithmetic, const Row& logits);
+  static bool is_free(const Arithmetic& arithmetic, const TopkRules& rules, const Row& logits);
 
   // `bias` is all zeros when there is none. It, the rules and the arithmetic must outlive the row.
   TopkRow(const Arithmetic& arithmetic, const TopkRules& rules, const Row& logits, const Row& bias);

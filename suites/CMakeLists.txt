@@ -11,5 +11,6 @@ endforeach()
 file(CONFIGURE OUTPUT grids.cpp CONTENT "namespace moe::grids {\n@definitions@}\n" @ONLY)
 
 moe_sources(sources *.cpp)
+moe_unify(sources cpp)
 add_library(moe_suites STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/grids.cpp)
 target_link_libraries(moe_suites PUBLIC moe_harness moe_reference)

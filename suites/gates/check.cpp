@@ -5,6 +5,7 @@
 #include "harness/cases/cover.hpp"
 #include "harness/core/errors.hpp"
 #include "suites/gates/capacity_gate.hpp"
+#include "suites/gates/joint_check.hpp"
 #include "suites/gates/losses.hpp"
 
 namespace moe::gates {
@@ -99,13 +100,7 @@ class Budget {
       const size_t batch = batch_of_rank_[expert / (experts / routes_.size())];  // of its owner
       capacities.push_back(options_[batch][guess[batch]]);
     }
-    const Queues queues(routes_, std::move(capacities));
-    Verdict verdict;
-    queues.check(data_.attributes.text("drop"), verdict);
-    if (!verdict.passed()) return verdict;
-    for (size_t i = 0; i < routes_.size(); ++i)
-      check_aux_loss(data_, first_rank_ + i, routes_[i], queues, verdict);
-    return verdict;
+    return check_budget(data_, first_rank_, routes_, capacities);
   }
 
   const CaseData& data_;

@@ -44,7 +44,9 @@ reference::Logits LogitRows::row(int64_t token) {
     z = arithmetic_.add_noise(z, read_row(*noise, token), noise_eps_);
   }
   Eigen::Index expert = 0;
-  if (z.value.abs().maxCoeff(&expert) > arithmetic_.format().largest) {
+  // A masking value such as -1e9 may round to -inf in `compute`, which does a softmax no harm.
+  if (z.value.abs().maxCoeff(&expert) >= reference::Format::named("f32").overflow() ||
+      std::abs(z.value.maxCoeff(&expert)) >= arithmetic_.format().overflow()) {
     bad_input(
         "the logit of token {} for expert {} is {:g}, which is not finite in the 'compute' format",
         token, expert, z.value[expert]);

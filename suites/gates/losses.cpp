@@ -66,7 +66,7 @@ class HiddenSums {
     for (size_t i = first; i < end && steps_ <= kMostStepsForAToken; ++i) {
       const Contender& contender = token_.contenders[i];
       if (taken_[i] || contender.hi < token_.contenders[strongest].lo) continue;
-      if (hidden && (contender.shown || !queues_.may_hide(token_, contender, slot))) continue;
+      if (hidden && (!token_.may_take(i, slot) || !queues_.may_hide(token_, contender, slot))) continue;
       if (std::exchange(branched, true)) steps_ += static_cast<int>(token_.slots.size() - slot);
       taken_[i] = true;
       extend(slot + 1, strongest,
@@ -140,6 +140,14 @@ reference::Arithmetic arithmetic_of(const CaseData& data) {
 }
 
 }  // namespace
+
+bool choice_changes_aux_loss(const CaseData& data, size_t rank, const RankRoutes& routes,
+                             const Queues& queues, const TokenRoutes& token) {
+  const auto kind = chosen<AuxLoss>(data.attributes, aux_loss_field());
+  const size_t counted = kind == AuxLoss::kFirstChoice ? 1 : token.slots.size();
+  return kind != AuxLoss::kKept && data.ranks[rank].outputs.contains("aux_loss") &&
+         HiddenSums(token, queues, routes.probability_sums, counted).find().size() > 1;
+}
 
 void check_z_loss(const CaseData& data, size_t rank, const RankRoutes& routes, Verdict& verdict) {
   const Tensor* output = find(data.ranks[rank].outputs, "z_loss");

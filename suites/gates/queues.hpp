@@ -31,6 +31,7 @@ class Queues {
     return slot == 1 && contender.draw_may_drop && room(contender.expert) > 0;
   }
 
+  bool has_ghosts() const { return has_ghosts_; }
   int64_t experts() const { return std::ssize(loads_); }
   int64_t room(int64_t expert) const { return capacities_[expert] - loads_[expert].kept; }
   double earliest_cut(int64_t expert) const { return earliest_cuts_[expert]; }

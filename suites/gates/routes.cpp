@@ -117,7 +117,7 @@ class TokenCheck {
     TokenRoutes token{place_,
                       {},
                       std::vector<int>(k_, TokenRoutes::kHidden),
-                      drop_ == "slot" ? static_cast<double>(shape_.tokens) : 0};
+                      drop_ == "slot" ? static_cast<double>(shape_.tokens) : 0, {}};
     for (const int64_t expert : row.contenders()) {
       const int64_t slot = ids_.slot_of(expert);
       if (slot >= 0) token.slots[slot] = static_cast<int>(token.contenders.size());
@@ -203,6 +203,7 @@ class TokenCheck {
 
   // An implementation may compare weights before or after it stores them.
   Bounded as_compared(const Bounded& merit) const {
+    if (merit.lo == merit.hi && weights_.format().holds(merit.value)) return merit;
     const Bounded stored = weights_.format().stored(merit);
     return weighting_ == Weighting::kLogit ? stored : stored.at_least(0);
   }

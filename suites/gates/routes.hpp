@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "reference/interval.hpp"
@@ -33,6 +34,11 @@ struct TokenRoutes {
   std::vector<Contender> contenders;  // by descending `lo`
   std::vector<int> slots;             // an index into `contenders`, or kHidden
   double turn_per_slot = 0;
+  std::vector<int> pinned;  // while a search tries one way to fill the slots
+
+  bool may_take(size_t contender, size_t slot) const {
+    return !contenders[contender].shown && (pinned.empty() || std::cmp_equal(pinned[slot], contender));
+  }
 
   Turn turn(const Contender& contender, size_t slot) const {
     const double shift = turn_per_slot * static_cast<double>(slot);
@@ -57,7 +63,7 @@ struct TokenRoutes {
       };
       size_t pick = slots[slot] == kHidden ? strongest : static_cast<size_t>(slots[slot]);
       while (slots[slot] == kHidden && pick < contenders.size() &&
-             !(fits(pick) && !contenders[pick].shown && allowed(contenders[pick], slot))) {
+             !(fits(pick) && may_take(pick, slot) && allowed(contenders[pick], slot))) {
         ++pick;
       }
       if (pick == contenders.size() || !fits(pick)) break;

@@ -38,7 +38,7 @@ void judge_rank(const CaseData& data, size_t rank, Verdict& verdict) {
   for (int64_t token = 0; token < all_logits.extent(0); ++token) {
     const Place place = Place::on_rank(data, rank).at("token", token);
     const Row logits = read_row(all_logits, token);
-    if (!ids.read(token, place, verdict) || TopkRow::is_free(arithmetic, logits)) continue;
+    if (!ids.read(token, place, verdict) || TopkRow::is_free(arithmetic, rules, logits)) continue;
     const TopkRow row(arithmetic, rules, logits, bias);
     ChoiceCheck(choice, row, logits, bias, ids, place).run(verdict);
     const std::vector<reference::Bounded> wanted = row.weights(ids.row());
