@@ -41,14 +41,11 @@ if(MOE_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_flags}>")
+# g++ takes the sources that a translation unit includes for headers.
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>")
 include_directories(${PROJECT_SOURCE_DIR} include)
 
-# The sources under a folder, without its tests.
-function(moe_sources variable)
-  file(GLOB_RECURSE found CONFIGURE_DEPENDS ${ARGN})
-  list(FILTER found EXCLUDE REGEX "_test\\.(cpp|cu)$")
-  set(${variable} ${found} PARENT_SCOPE)
-endfunction()
+include(cmake/sources.cmake)
 
 add_subdirectory(harness)
 add_subdirectory(reference)
@@ -61,6 +58,5 @@ target_link_libraries(moe-conform PRIVATE moe_suites moe_kernels_simulated
                                           $<TARGET_NAME_IF_EXISTS:moe_kernels_gpu>)
 
 if(MOE_TESTS)
-  enable_testing()
   add_subdirectory(tests)
 endif()

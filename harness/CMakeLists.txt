@@ -4,6 +4,7 @@ add_custom_target(moe_version BYPRODUCTS ${version_source} VERBATIM
           -DOUTPUT=${version_source} -P ${PROJECT_SOURCE_DIR}/cmake/write_version.cmake)
 
 moe_sources(sources *.cpp)
+moe_unify(sources cpp)
 add_library(moe_harness STATIC ${sources} ${version_source})
 add_dependencies(moe_harness moe_version)
 target_include_directories(moe_harness SYSTEM PRIVATE ${MOE_RANDOM123_INCLUDE})

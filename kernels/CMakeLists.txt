@@ -1,24 +1,20 @@
 moe_sources(simulator_sources sim/*.cpp)
+moe_unify(simulator_sources cpp)
 add_library(moe_simulator STATIC ${simulator_sources})
 target_link_libraries(moe_simulator PRIVATE Boost::context)
-target_compile_options(moe_simulator INTERFACE -Wno-unknown-pragmas -fno-strict-aliasing)
-# clang warns of the loops that it cannot unroll as nvcc would.
-target_compile_options(moe_simulator INTERFACE $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
+# Kernels say `#pragma unroll`, and use shared memory as several types.
+target_compile_options(moe_simulator INTERFACE -Wno-unknown-pragmas -fno-strict-aliasing
+                                               $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 
-moe_sources(kernel_sources *.cu)
+moe_sources(simulated_sources *.cu)
+set(gpu_sources ${simulated_sources})
+list(FILTER simulated_sources EXCLUDE REGEX "cuda_runtime\\.cu$")
+moe_unify(simulated_sources cpp)
+add_library(moe_kernels_simulated STATIC ${simulated_sources})
+target_link_libraries(moe_kernels_simulated PUBLIC moe_simulator)
 
 if(MOE_HAVE_CUDA)
-  add_library(moe_kernels_gpu STATIC ${kernel_sources})
+  moe_unify(gpu_sources cu)
+  add_library(moe_kernels_gpu STATIC ${gpu_sources})
   target_compile_options(moe_kernels_gpu PRIVATE -lineinfo)
 endif()
-
-# A source file has one language in a folder, so the host compiler gets each through a stub.
-list(FILTER kernel_sources EXCLUDE REGEX "cuda_runtime\\.cu$")
-foreach(source ${kernel_sources})
-  file(RELATIVE_PATH name ${CMAKE_CURRENT_SOURCE_DIR} ${source})
-  set(stub ${CMAKE_CURRENT_BINARY_DIR}/simulated/${name}.cpp)
-  file(CONFIGURE OUTPUT ${stub} CONTENT "#include \"kernels/${name}\"\n")
-  list(APPEND stubs ${stub})
-endforeach()
-add_library(moe_kernels_simulated STATIC ${stubs})
-target_link_libraries(moe_kernels_simulated PUBLIC moe_simulator)

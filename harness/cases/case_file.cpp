@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kVersion = "1";
+constexpr std::string_view kCaseFileVersion = "1";
 
 struct TensorName {
   std::optional<size_t> rank;
@@ -90,9 +90,9 @@ std::vector<CaseFilePath> files_in(const std::string& folder) {
 
 CaseData read_case_file(const std::string& path) {
   SafetensorsFile file = read_safetensors(path);
-  const std::string version = take(file.metadata, "version").value_or(std::string(kVersion));
-  if (version != kVersion) {
-    bad_input("the case file's version is '{}'; this release reads version {}", version, kVersion);
+  const std::string version = take(file.metadata, "version").value_or(std::string(kCaseFileVersion));
+  if (version != kCaseFileVersion) {
+    bad_input("the case file's version is '{}'; this release reads version {}", version, kCaseFileVersion);
   }
   CaseData data;
   data.operation = take(file.metadata, "op").value_or("");
@@ -111,7 +111,7 @@ CaseData read_case_file(const std::string& path) {
 
 void write_case_file(const std::string& path, const CaseData& data) {
   SafetensorsFile file{data.notes, {}};
-  file.metadata["version"] = kVersion;
+  file.metadata["version"] = kCaseFileVersion;
   file.metadata["op"] = data.operation;
   file.metadata["attrs"] = dump_json(to_json(data.attributes));
   if (!data.layouts.empty()) file.metadata["layouts"] = dump_json(to_json(data.layouts));

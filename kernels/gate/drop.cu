@@ -4,7 +4,7 @@
 namespace moe::kernels::MOE_BACKEND {
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kDropThreads = 128;
 constexpr float kLeastKeptSum = 0x1p-23F;
 
 __device__ __forceinline__ bool is_kept(const Gate& g, const Admission& a, int token, int slot,
@@ -23,7 +23,7 @@ __device__ __forceinline__ void count_in_warp(int32_t* counts, int expert) {
 }
 
 // A team of lanes a token.
-__global__ void __launch_bounds__(kThreads) drop_routes(const Gate g, const Admission a) {
+__global__ void __launch_bounds__(kDropThreads) drop_routes(const Gate g, const Admission a) {
   const int team = team_for(g.k);
   const int member = lane_id() % team;
   const int64_t token = global_thread() / team;
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(kThreads) drop_routes(const Gate g, const Admi
 
 void launch_drop(void* stream, const Gate& gate, const Admission& admission) {
   check(runtime().fill(gate.loss_counts, 0, sizeof(int32_t) * gate.experts, stream));
-  launch(stream, {divide_up(int64_t{gate.tokens} * team_for(gate.k), kThreads), kThreads},
+  launch(stream, {divide_up(int64_t{gate.tokens} * team_for(gate.k), kDropThreads), kDropThreads},
          drop_routes, gate, admission);
 }
 

@@ -7,7 +7,7 @@
 namespace moe::kernels::MOE_BACKEND {
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kLossThreads = 128;
 constexpr int kTokensPerTeam = 4;  // until the grid has its most blocks
 
 __device__ __forceinline__ LossSums sum_in_block(const LossSums& sums) {
@@ -17,10 +17,10 @@ __device__ __forceinline__ LossSums sum_in_block(const LossSums& sums) {
   return {aux, z, block_sum(sums.real_tokens, scratch)};
 }
 
-__global__ void __launch_bounds__(kThreads) sum_tokens(const Gate g, LossSums* partial_sums) {
+__global__ void __launch_bounds__(kLossThreads) sum_tokens(const Gate g, LossSums* partial_sums) {
   const int team = team_for(g.experts);
   const int member = lane_id() % team;
-  const int64_t teams = int64_t{gridDim.x} * kThreads / team;
+  const int64_t teams = int64_t{gridDim.x} * kLossThreads / team;
   LossSums sums{};
   for (int64_t token = global_thread() / team; token < g.tokens; token += teams) {
     if (!g.is_real(token)) continue;
@@ -36,16 +36,16 @@ __global__ void __launch_bounds__(kThreads) sum_tokens(const Gate g, LossSums* p
   if (thread_id() == 0) partial_sums[blockIdx.x] = sums;
 }
 
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kLossThreads)
     finish_losses(const Gate g, const LossSums* partial_sums, int blocks) {
   LossSums sums{};
-  for (int block = thread_id(); block < blocks; block += kThreads) {
+  for (int block = thread_id(); block < blocks; block += kLossThreads) {
     const LossSums part = partial_sums[block];
     sums = {sums.aux + part.aux, sums.z + part.z, sums.real_tokens + part.real_tokens};
   }
   sums = sum_in_block(sums);
   float routes = 0;
-  for (int e = thread_id(); e < g.experts; e += kThreads)
+  for (int e = thread_id(); e < g.experts; e += kLossThreads)
     routes += static_cast<float>(g.loss_counts[e]);
   routes = block_sum(routes, shared_memory<float>());
   if (thread_id() != 0) return;
@@ -60,9 +60,9 @@ __global__ void __launch_bounds__(kThreads)
 void launch_losses(void* stream, const Gate& gate, LossSums* partial_sums) {
   const int64_t threads = divide_up(gate.tokens, kTokensPerTeam) * team_for(gate.experts);
   const auto blocks =
-      static_cast<int>(std::min<int64_t>(divide_up(threads, kThreads), kMaxLossBlocks));
-  launch(stream, {blocks, kThreads, kScratchBytes}, sum_tokens, gate, partial_sums);
-  launch(stream, {1, kThreads, kScratchBytes}, finish_losses, gate, partial_sums, blocks);
+      static_cast<int>(std::min<int64_t>(divide_up(threads, kLossThreads), kMaxLossBlocks));
+  launch(stream, {blocks, kLossThreads, kScratchBytes}, sum_tokens, gate, partial_sums);
+  launch(stream, {1, kLossThreads, kScratchBytes}, finish_losses, gate, partial_sums, blocks);
 }
 
 }  // namespace moe::kernels::MOE_BACKEND

@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kTileTokens = 4;
 constexpr int kTileExperts = 8;
-constexpr int kThreads = 128;
+constexpr int kProjectionThreads = 128;
 static_assert(kTileTokens * kTileExperts == kWarpSize, "each lane ends with one result");
 
 // `load(view, row, column, to)` reads kPiece neighbours. Rows past an edge repeat the last one.
@@ -52,7 +52,7 @@ __device__ __forceinline__ float total_for_lane(float (&sums)[kWarpSize]) {
 
 // T is the type of both operands, or void for any types and strides.
 template <class T>
-__global__ void __launch_bounds__(kThreads) project(const Projection p) {
+__global__ void __launch_bounds__(kProjectionThreads) project(const Projection p) {
   const int64_t expert_tiles = divide_up(p.experts, kTileExperts);
   const int64_t tile_row = global_warp() / expert_tiles;
   if (tile_row * kTileTokens >= p.tokens) return;
@@ -94,7 +94,7 @@ auto kernel_for(const Projection& p) -> void (*)(Projection) {
 void launch_projection(void* stream, const Projection& projection) {
   const int64_t tiles =
       divide_up(projection.tokens, kTileTokens) * divide_up(projection.experts, kTileExperts);
-  launch(stream, {divide_up(tiles, kThreads / kWarpSize), kThreads}, kernel_for(projection),
+  launch(stream, {divide_up(tiles, kProjectionThreads / kWarpSize), kProjectionThreads}, kernel_for(projection),
          projection);
 }
 

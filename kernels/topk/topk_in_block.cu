@@ -4,7 +4,7 @@
 namespace moe::kernels::MOE_BACKEND {
 namespace {
 
-__device__ __forceinline__ void exclude_other_groups(const Topk& p, unsigned* keys,
+__device__ __forceinline__ void exclude_groups_in_block(const Topk& p, unsigned* keys,
                                                      uint64_t* sorted) {
   const int group_size = p.experts / p.groups;
   __syncthreads();
@@ -29,7 +29,7 @@ __global__ void topk_in_block(const Topk p) {
   for (int e = thread_id(); e < p.experts; e += block_threads()) {
     keys[e] = to_ordered(score(e) + (p.bias.present ? load_real(p.bias, 0, e) : 0.0F));
   }
-  if (p.limits_groups()) exclude_other_groups(p, keys, sorted);
+  if (p.limits_groups()) exclude_groups_in_block(p, keys, sorted);
   block_sort(sorted, p.experts, [&](int expert) { return keys[expert]; });
 
   float sum = 0;

@@ -1,0 +1,192 @@
+#include <gtest/gtest.h>
+
+#include <numeric>
+
+#include "kernels/common/reduce.cuh"
+#include "kernels/common/view.cuh"
+#include "kernels/sim/sanitizer.hpp"
+
+namespace moe::kernels::simulated {
+namespace {
+
+constexpr int kTestThreads = 128;
+using Values = std::vector<int>;
+
+// An open simulator with one buffer of an int for each thread.
+class TestDevice {
+ public:
+  explicit TestDevice(const char* schedule = "forward") {
+    const moe_runtime_options options{sizeof(options), 0, 1, schedule};
+    moe_device_info info{};
+    runtime().open(&options, &info, &stream);
+  }
+  TestDevice(const TestDevice&) = delete;
+  TestDevice& operator=(const TestDevice&) = delete;
+  ~TestDevice() { runtime().release(buffer); }
+
+  std::string synchronize() const {
+    const char* error = runtime().synchronize(stream);
+    return error != nullptr ? error : "";
+  }
+
+  void start_copy(Values& to) const { check(runtime().copy_to_host(to.data(), buffer, kBytes, stream)); }
+
+  template <class... Parameters, class... Arguments>
+  std::string error_of(void (*kernel)(int*, Parameters...), Arguments... arguments) const {
+    launch(stream, {1, kTestThreads, kBytes}, kernel, buffer, arguments...);
+    return synchronize();
+  }
+
+  template <class... Parameters, class... Arguments>
+  Values result_of(void (*kernel)(int*, Parameters...), Arguments... arguments) const {
+    EXPECT_EQ(error_of(kernel, arguments...), "");
+    Values values(kTestThreads);
+    start_copy(values);
+    synchronize();
+    return values;
+  }
+
+  static constexpr size_t kBytes = kTestThreads * sizeof(int);
+  void* stream = nullptr;
+  int* buffer = static_cast<int*>(runtime().allocate(kBytes));
+};
+
+__global__ void write_at(int* out, int offset) { out[thread_id() + offset] = thread_id(); }
+
+// Each barrier guards one kind of hazard, and `removed` leaves one out.
+__global__ void broadcast_twice(int* out, int writer, int removed) {
+  int* shared = shared_memory<int>();
+  if (thread_id() == writer) shared[0] = 1;
+  if (removed != 1) __syncthreads();
+  const int first = shared[0];
+  if (removed != 2) __syncthreads();
+  if (thread_id() == writer) shared[0] = 2;
+  if (removed != 3) __syncthreads();
+  out[thread_id()] = 10 * first + shared[0];
+}
+
+TEST(Simulator, ExposesEachRemovedBarrier) {
+  const Values right(kTestThreads, 12);
+  for (const char* schedule : {"forward", "reversed", "random"}) {
+    const TestDevice device(schedule);
+    EXPECT_EQ(device.result_of(broadcast_twice, 70, 0), right) << schedule;
+    for (const int removed : {1, 2, 3}) {
+      EXPECT_NE(device.result_of(broadcast_twice, 70, removed), right) << schedule << removed;
+    }
+  }
+}
+
+TEST(Simulator, ReversedOrderExposesARaceThatForwardOrderHides) {
+  const Values right(kTestThreads, 12);
+  EXPECT_EQ(TestDevice("forward").result_of(broadcast_twice, 0, 1), right);
+  EXPECT_NE(TestDevice("reversed").result_of(broadcast_twice, 0, 1), right);
+}
+
+__global__ void note_turns(int* out) { out[1 + atomicAdd(out, 1) % (kTestThreads - 1)] = thread_id(); }
+
+TEST(Simulator, ARandomScheduleRepeatsForOneSeed) {
+  const auto turns = [](const char* schedule) {
+    const TestDevice device(schedule);
+    runtime().fill(device.buffer, 0, TestDevice::kBytes, device.stream);
+    return device.result_of(note_turns);
+  };
+  EXPECT_EQ(turns("random"), turns("random"));
+  EXPECT_NE(turns("random"), turns("forward"));
+  EXPECT_NE(turns("random"), turns("reversed"));
+}
+
+constexpr int kDivergentLine = __LINE__ + 2;
+__global__ void skip_barrier(int*, bool meet_later) {
+  if (thread_id() < 40) __syncthreads();
+  if (thread_id() >= 40 && meet_later) __syncthreads();
+}
+
+TEST(Simulator, ReportsADivergentBarrierWithItsLine) {
+  for (const bool meet_later : {false, true}) {
+    const std::string error = TestDevice().error_of(skip_barrier, meet_later);
+    EXPECT_TRUE(error.starts_with("divergent barrier")) << error;
+    EXPECT_NE(error.find("simulator_test.cpp:" + std::to_string(kDivergentLine)), std::string::npos) << error;
+  }
+}
+
+__global__ void split_warp(int* out) {
+  out[thread_id()] = lane_id() < 5 ? __shfl_sync(kAllLanes, 1, 0) : static_cast<int>(__ballot_sync(kAllLanes, 1));
+}
+
+TEST(Simulator, ReportsADivergentWarpCollective) {
+  EXPECT_TRUE(TestDevice().error_of(split_warp).starts_with("divergent warp collective"));
+}
+
+__global__ void use_collectives(int* out) {
+  const int lane = lane_id();
+  if (lane >= 24) return;  // exited lanes may stay in a mask
+  const auto as_int = [](unsigned bits) { return static_cast<int>(bits); };
+  const std::array results{__shfl_sync(kAllLanes, lane, 1, 8),
+                           __shfl_xor_sync(kAllLanes, lane, 3),
+                           __shfl_up_sync(kAllLanes, lane, 3, 8),
+                           __shfl_down_sync(kAllLanes, lane, 2),
+                           as_int(__ballot_sync(kAllLanes, lane % 8 == 0 ? 2 : 0)),
+                           as_int(__match_any_sync(kAllLanes, lane / 4)),
+                           as_int(__reduce_max_sync(kAllLanes, static_cast<unsigned>(lane))),
+                           as_int(__reduce_add_sync(0xFFU << (lane & 24), static_cast<unsigned>(lane)))};
+  if (thread_id() == 10) std::ranges::copy(results, out);
+}
+
+TEST(Simulator, CollectivesFollowCuda) {
+  Values results = TestDevice("random").result_of(use_collectives);
+  results.resize(8);
+  EXPECT_EQ(results, (Values{9, 9, 10, 12, 0x010101, 0xF00, 23, 92}));
+}
+
+TEST(Simulator, AMissingStreamSynchronisationLeavesStaleData) {
+  const TestDevice device;
+  Values values(kTestThreads, -1);
+  launch(device.stream, {1, kTestThreads}, write_at, device.buffer, 0);
+  device.start_copy(values);
+  EXPECT_EQ(values[5], -1);
+  EXPECT_EQ(device.synchronize(), "");
+  EXPECT_EQ(values[5], 5);
+}
+
+TEST(Simulator, ErrorsAreSticky) {
+  const TestDevice device;
+  sim::inject_error(device.stream, "uncorrectable ECC error");
+  EXPECT_EQ(device.error_of(write_at, 0), "uncorrectable ECC error");
+  EXPECT_STREQ(runtime().fill(device.buffer, 0, 4, device.stream), "uncorrectable ECC error");
+}
+
+__global__ void load_misaligned(int* out) { out[0] = static_cast<int>(load_vector<uint4>(out + 1).x); }
+
+TEST(Simulator, EnforcesTheLimitsOfAGpu) {
+  const TestDevice device;
+  EXPECT_THROW(launch(device.stream, {1, 1025}, write_at, device.buffer, 0), std::runtime_error);
+  EXPECT_THROW(launch(device.stream, {1, 32, 49153}, write_at, device.buffer, 0), std::runtime_error);
+  EXPECT_THROW(launch(nullptr, {1, 32}, write_at, device.buffer, 0), std::runtime_error);
+  EXPECT_NE(runtime().fill(device.buffer, 0, TestDevice::kBytes + 1, device.stream), nullptr);
+  EXPECT_TRUE(device.error_of(load_misaligned).starts_with("misaligned load"));
+}
+
+TEST(Simulator, ConvertsEveryHalfExactly) {
+  for (uint32_t bits = 0; bits <= UINT16_MAX; ++bits) {
+    const auto wanted = static_cast<float>(std::bit_cast<_Float16>(static_cast<uint16_t>(bits)));
+    const float got = __half2float({static_cast<uint16_t>(bits)});
+    ASSERT_TRUE(std::isnan(wanted) ? std::isnan(got) : __float_as_uint(got) == __float_as_uint(wanted)) << bits;
+  }
+}
+
+TEST(SimulatorDeathTest, HostCodeCannotTouchDeviceMemory) {
+  const TestDevice device;
+  device.result_of(write_at, 0);
+  EXPECT_DEATH(*static_cast<volatile int*>(device.buffer) = 1, "");
+}
+
+__global__ void overrun_shared(int*) { shared_memory<volatile int>()[thread_id() + 1] = 0; }
+
+TEST(SimulatorDeathTest, AddressSanitizerCatchesAnOutOfBoundsWrite) {
+  if (!sim::kUnderAddressSanitizer) GTEST_SKIP() << "runs in the build with MOE_SANITIZE";
+  EXPECT_DEATH(TestDevice().error_of(write_at, 1), "AddressSanitizer: use-after-poison");
+  EXPECT_DEATH(TestDevice().error_of(overrun_shared), "AddressSanitizer: heap-buffer-overflow");
+}
+
+}  // namespace
+}  // namespace moe::kernels::simulated

@@ -1,0 +1,86 @@
+#!/usr/bin/env bash
+# Runs the quick level on the GPU, then a sample under compute-sanitizer if that is installed, in
+# under 8 minutes. Leaves one archive of reports and logs.
+# Usage: gpu-check.sh [--out FOLDER] [--impl NAME] [--nccl PATH]
+set -uo pipefail
+
+program=$(dirname "$(readlink -f "$0")")/moe-conform
+out=.
+impl=cuda
+nccl=()
+while (($# > 0)); do
+  case $1:$# in
+    *:1) echo "usage: gpu-check.sh [--out FOLDER] [--impl NAME] [--nccl PATH]" >&2 && exit 2 ;;
+    --out:*) out=$2 ;;
+    --impl:*) impl=$2 ;;
+    --nccl:*) nccl=(--nccl "$2") ;;
+    *) echo "gpu-check.sh: unknown option $1" >&2 && exit 2 ;;
+  esac
+  shift 2
+done
+
+# Each step may take 5 s more to end, and all together stay below 480 s.
+probe_seconds=15
+quick_seconds=190
+sanitizer_seconds=${MOE_CONFORM_SANITIZER_SECONDS:-45}
+
+name=gpu-check-$(date -u +%Y%m%dT%H%M%SZ)
+results=$out/$name
+mkdir -p "$results" || exit 2
+
+note() { echo "$*" | tee -a "$results/summary.txt"; }
+
+# step NAME SECONDS COMMAND...: logs the command's output, and returns its status, or 124.
+step() {
+  local log=$results/$1.log seconds=$2
+  shift 2
+  timeout --kill-after=5 "$seconds" "$@" >"$log" 2>&1
+}
+
+find_sanitizer() {
+  PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin:/usr/local/cuda/bin command -v compute-sanitizer
+}
+
+# Running out of time is expected here. Finding an error, or finishing no case, is not.
+sanitize() {
+  local tool=$1 shard=$2 status passed
+  step "$tool" "$sanitizer_seconds" "$sanitizer" --tool "$tool" --target-processes all \
+    --error-exitcode 86 "$program" --impl "$impl" ${nccl[@]+"${nccl[@]}"} --no-guards --shard "$shard" \
+    --timeout 3600 --json "$results/$tool.json"
+  status=$?
+  passed=$(grep -c '^pass ' "$results/$tool.log")
+  if grep -qE '^========= +(Invalid|Error|Uninitialized|Barrier error|Program hit|at )|^(fail|crash) ' \
+    "$results/$tool.log" || ((passed == 0 || (status != 0 && status != 124 && status != 137))); then
+    note "$tool: FAILED with status $status; see $tool.log"
+    verdict=1
+  else
+    note "$tool: no error in $passed cases"
+  fi
+}
+
+step devices $probe_seconds "$program" devices ${nccl[@]+"${nccl[@]}"}
+cat "$results/devices.log"
+if command -v nvidia-smi >/dev/null; then step nvidia-smi $probe_seconds nvidia-smi -q; fi
+
+step quick $quick_seconds "$program" --impl "$impl" ${nccl[@]+"${nccl[@]}"} --json "$results/quick.json"
+verdict=$?
+grep -v '^pass ' "$results/quick.log" | tail -n 40
+case $verdict in
+  0) note "quick level on $impl: passed" ;;
+  2 | 3) note "quick level on $impl: could not run" ;;
+  *) note "quick level on $impl: FAILED with status $verdict" && verdict=1 ;;
+esac
+
+if ((verdict > 1)); then
+  note "compute-sanitizer: not run"
+elif sanitizer=$(find_sanitizer); then
+  sanitize memcheck 1/8
+  sanitize racecheck 2/24
+  sanitize synccheck 3/16
+else
+  note "compute-sanitizer: not installed, so not run"
+fi
+
+tar -C "$out" -czf "$results.tar.gz" "$name" && rm -r "$results"
+echo "Reports and logs: $results.tar.gz"
+exit "$verdict"

@@ -1,0 +1,67 @@
+# shellcheck shell=bash
+# Shared by the other scripts. Set-up messages go to standard error, so that standard output is
+# the program's own.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=$root/build/venv
+
+say() { printf '%s\n' "$*" >&2; }
+
+# Installs those of the Debian packages that are missing.
+need_packages() {
+  if ! command -v apt-get >/dev/null; then
+    say "This system has no apt-get. It needs the equivalents of: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      say "Packages are missing. As root, run: apt-get install ${missing[*]}"
+      exit 3
+    fi
+    as_root=(sudo)
+  fi
+  say "Installing with apt-get: ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq >&2 || say "apt-get update failed; using the lists at hand."
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --no-install-recommends "${missing[@]}" >&2 </dev/null || exit 3
+}
+
+need_build_packages() {
+  need_packages g++ cmake ninja-build ccache libboost-context-dev libcli11-dev libeigen3-dev \
+    libfmt-dev libgtest-dev librandom123-dev libxxhash-dev nlohmann-json3-dev
+}
+
+# The tests' Python packages, in an environment of their own.
+need_venv() {
+  local requirements=$root/tests/requirements.txt
+  cmp -s "$requirements" "$venv/requirements.txt" && return
+  need_packages python3-venv ca-certificates
+  say "Installing with pip into build/venv: $(xargs <"$requirements")"
+  python3 -m venv "$venv"
+  "$venv/bin/python" -m pip install -q --disable-pip-version-check -r "$requirements" >&2
+  cp "$requirements" "$venv/requirements.txt"
+}
+
+# build FOLDER TARGET [CMAKE_OPTION...]. Warnings are errors only in CI.
+build() {
+  local folder=$root/$1 target=$2 werror=OFF
+  shift 2
+  [[ ${CI:-} == true ]] && werror=ON
+  mkdir -p "$folder"
+  (
+    flock 9 # shards may start this at the same time
+    if ! cmake -S "$root" -B "$folder" -G Ninja -DMOE_WERROR=$werror "$@" >"$folder/cmake.log" 2>&1; then
+      cat "$folder/cmake.log" >&2
+      exit 1
+    fi
+    sed -n 's/^-- \(.*building cuda-sim only\)/\1/p' "$folder/cmake.log" >&2
+    cmake --build "$folder" --target "$target" --parallel "$(nproc)" >&2
+  ) 9>"$folder/.lock" || exit 3
+}

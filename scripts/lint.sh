@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Checks formatting and runs the linters. With --fix, reformats instead.
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+cd "$root"
+
+need_build_packages
+need_packages clang-format-19 clang-tidy-19 shellcheck
+need_venv
+mapfile -t sources < <(find main.cpp include harness reference suites kernels tests examples \
+  -regex '.*\.\(c\|h\|cpp\|hpp\|cu\|cuh\)')
+
+if [[ ${1:-} == --fix ]]; then
+  clang-format-19 -i "${sources[@]}"
+  exec "$venv/bin/ruff" format -q tests
+fi
+
+clang-format-19 --dry-run --Werror "${sources[@]}"
+"$venv/bin/ruff" format -q --check tests
+"$venv/bin/ruff" check -q tests
+shellcheck -x .ci/run scripts/*.sh scripts/bundle/*
+
+# Kernels are linted as the simulator builds them.
+build build all
+find build -path build/sanitize -prune -o -name 'UnifiedSource_*.cpp' -print0 |
+  cat - <(printf '%s\0' main.cpp examples/*.c) |
+  xargs -0 -n 1 -P "$(nproc)" clang-tidy-19 -p build --quiet --config-file=.clang-tidy \
+    --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-ignored-optimization-argument \
+    --extra-arg=-fno-caret-diagnostics
+say "Lint passed."

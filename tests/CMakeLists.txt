@@ -1,0 +1,20 @@
+find_package(GTest REQUIRED)
+
+# Unit tests sit beside their code.
+set(unit_tests "")
+foreach(layer harness reference suites kernels)
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${layer}/*_test.cpp)
+  list(APPEND unit_tests ${found})
+endforeach()
+moe_unify(unit_tests cpp)
+add_executable(unit_tests ${unit_tests})
+target_compile_options(unit_tests PRIVATE -O0)
+target_link_libraries(unit_tests PRIVATE moe_suites moe_simulator GTest::gtest_main)
+
+moe_sources(plugin_sources plugin/*.cpp)
+moe_unify(plugin_sources cpp)
+add_library(variants MODULE ${plugin_sources})
+
+add_library(host_topk MODULE ${PROJECT_SOURCE_DIR}/examples/host_topk.c)
+set_target_properties(host_topk PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_link_libraries(host_topk PRIVATE m)

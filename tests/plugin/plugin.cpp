@@ -1,0 +1,81 @@
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+
+#include "tests/plugin/variant.hpp"
+
+namespace variants {
+namespace {
+
+size_t bytes_of(const moe_tensor& tensor) {
+  size_t bytes = tensor.dtype.bits / 8;
+  for (int d = 0; d < tensor.ndim; ++d) bytes *= tensor.shape[d];
+  return bytes;
+}
+
+// Misbehaviour of the process is kept to k = 2, to show that the other cases go on.
+void misbehave(const moe_call& call) {
+  if (moe_integer(&call, "k", 0) != 2) return;
+  if (plays("crashes")) {
+    (void)std::puts("last words \x1b[31m\xff");
+    (void)std::raise(SIGSEGV);
+  }
+  if (plays("exits")) _exit(0);
+  if (plays("hangs")) {
+    (void)std::signal(SIGTERM, SIG_IGN);
+    fork();  // whatever a plug-in starts must end with it
+    for (;;) pause();
+  }
+}
+
+void write_astray(const moe_call& call) {
+  const moe_tensor& output = call.outputs[0]->tensor;
+  char* first = static_cast<char*>(moe_data(&output));
+  if (plays("writes_past_output")) first[bytes_of(output)] = 0;
+  if (plays("writes_before_output")) first[-1] = 0;
+  if (plays("writes_past_workspace")) static_cast<char*>(call.workspace)[call.workspace_bytes] = 0;
+  const moe_tensor& input = call.inputs[0]->tensor;
+  if (plays("changes_input") && bytes_of(input) > 0) *static_cast<char*>(moe_data(&input)) ^= 1;
+}
+
+int prepare(moe_call* call) {
+  if (plays("declines")) return moe_report(call, MOE_DECLINED, "not today");
+  // The `capacity` output is left out by one legal variant, so that the checker must infer it.
+  for (size_t i = 0; i < call->output_count; ++i) {
+    moe_argument& output = *call->outputs[i];
+    moe_dtype& dtype = output.tensor.dtype;
+    const bool is_capacity = std::string_view(output.name) == "capacity";
+    output.produced = is_capacity && !plays("plain") ? 0 : 1;
+    if (plays("other_ties")) dtype.bits = 64;
+    if (plays("low_precision") && dtype.code == MOE_FLOAT) dtype = {MOE_BFLOAT, 16, 1};
+    if (plays("float_ids")) dtype.code = MOE_FLOAT;
+  }
+  call->workspace_bytes = 100;
+  return MOE_OK;
+}
+
+int run(const moe_call* call) {
+  misbehave(*call);
+  if (plays("writes_nothing")) return MOE_OK;
+  const std::string_view operation = call->operation;
+  const int status = operation == "topk_select" ? run_topk_select(*call) : run_capacity_gate(*call);
+  write_astray(*call);
+  return status;
+}
+
+}  // namespace
+}  // namespace variants
+
+const moe_plugin* moe_conform_plugin() {
+  using variants::plays;
+  static const moe_plugin plugin{sizeof(moe_plugin),
+                                 plays("future_abi") ? MOE_ABI_VERSION + 1U : MOE_ABI_VERSION,
+                                 "variants",
+                                 plays("needs_gpu") ? MOE_MEMORY_CUDA : MOE_MEMORY_HOST,
+                                 variants::prepare,
+                                 variants::run,
+                                 nullptr};
+  return &plugin;
+}

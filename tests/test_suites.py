@@ -1,0 +1,104 @@
+"""The built-in grids, on our own kernels."""
+
+import hashlib
+import itertools
+
+import pytest
+from support import call, judge, names, without_times
+
+SUITES = ["gates", "topk"]
+
+
+@pytest.fixture(scope="module")
+def quick():
+    return judge("--impl", "cuda-sim")
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_our_kernels_pass_and_decline_nothing(quick, suite):
+    statuses = [case["status"] for case in quick.cases if case["suite"] == suite]
+    assert len(statuses) >= 400
+    assert set(statuses) == {"pass"}
+    assert quick.code == 0
+
+
+def test_our_gate_produces_every_optional_output(quick):
+    for case in quick.cases:
+        if case["operation"] == "capacity_gate":
+            assert len(case["outputs"]) == 6
+            assert all(output.get("bound_share", 0) <= 1 for output in case["outputs"].values())
+
+
+@pytest.mark.parametrize("schedule", ["forward", "reversed"])
+def test_results_do_not_depend_on_the_schedule(quick, schedule):
+    other = judge("--impl", "cuda-sim", "--schedule", schedule)
+    assert without_times(other.cases) == without_times(quick.cases)
+
+
+def test_results_do_not_depend_on_shard_filter_or_threads(quick):
+    whole = without_times(quick.cases)
+    shards = [judge("--impl", "cuda-sim", "--shard", f"{i}/3", "--jobs", i) for i in (1, 2, 3)]
+    assert sum(len(shard.cases) for shard in shards) == len(whole)
+    assert without_times(case for shard in shards for case in shard.cases) == whole
+    filtered = without_times(judge("--impl", "cuda-sim", "--filter", "*/draw/*").cases)
+    assert filtered == {name: case for name, case in whole.items() if "/draw/" in name}
+
+
+def test_another_seed_gives_other_inputs_that_pass_too(quick):
+    other = judge("--impl", "cuda-sim", "--seed", 2**64 - 1)
+    assert other.code == 0
+    assert other.report["environment"]["seed"] == 2**64 - 1
+    assert other.cases[0]["input_digest"] != quick.cases[0]["input_digest"]
+
+
+def family(run, prefix):
+    return [case for case in run.cases if case["name"].startswith(prefix)]
+
+
+def values(cases, *axes):
+    return {tuple(case["parameters"].get(axis) for axis in axes) for case in cases}
+
+
+def test_fastmoe_grids_are_in_the_default_level(quick):
+    axes = ("d_model", "rule", "tokens", "experts", "factor")
+    assert values(family(quick, "gates/gshard/"), *axes, "weighting", "draw") == {
+        (1024, "per_batch", 16, 4, factor, "logit", True) for factor in (0.1, 1.1)
+    }
+    assert values(family(quick, "gates/switch/"), *axes, "noise") == set(
+        itertools.product([1024], ["per_batch"], [4096], [1, 16], [0.1, 0.8], [False, True])
+    )
+
+
+def test_fastdeploy_grid_is_in_the_default_level_and_fusing_keeps_the_data(quick):
+    cases = family(quick, "topk/fastdeploy/")
+    assert values(cases, "tokens", "experts", "k", "input", "sorted") == {
+        (1500, 128, 8, "uniform", True)
+    }
+    assert len(values(cases, "bias", "renormalize", "fused")) == 8
+    assert len({case["input_digest"] for case in cases}) == 4
+
+
+def test_each_level_holds_the_one_before():
+    levels = [set(names("--level", level)) for level in ("quick", "full", "nightly")]
+    assert levels[0] < levels[1] < levels[2]
+
+
+def test_a_sample_of_the_full_level_passes():
+    run = call("--impl", "cuda-sim", "--level", "full", "--shard", "1/8")
+    assert run.code == 0
+    assert "unsupported" not in run.out
+
+
+# Users' baselines and waivers hold names and input digests. When you add a family, exclude it
+# here or add a line for it; a changed line is a break, or needs a new generator version.
+@pytest.mark.parametrize(
+    ("suite", "of_names", "of_inputs"),
+    [("gates", "@", "@"), ("topk", "@", "@")],
+)
+def test_released_names_and_inputs_stay(quick, suite, of_names, of_inputs):
+    def digest(words):
+        return hashlib.sha256(" ".join(sorted(words)).encode()).hexdigest()[:12]
+
+    inputs = [case["input_digest"] for case in quick.cases if case["suite"] == suite]
+    listed = names("--suite", suite, "--level", "nightly")
+    assert (digest(listed), digest(inputs)) == (of_names, of_inputs)

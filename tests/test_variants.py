@@ -1,0 +1,85 @@
+"""The quick level passes every legal implementation, and catches every wrong one."""
+
+import subprocess
+
+import pytest
+from support import ROOT, VARIANTS, call, environment, judge, play
+
+# The variant, its suite, and the rule that must catch it.
+MUTANTS = [
+    ("nan_row_repeats", "topk", "distinct_ids"),
+    ("nan_row_out_of_range", "topk", "ids_in_range"),
+    ("zero_over_zero", "topk", "weights"),
+    ("bias_in_weights", "topk", "weights"),
+    ("group_mask_zero", "topk", "top_groups"),
+    ("ignores_stride", "topk", "top_k"),
+    ("ignores_offset", "topk", "top_k"),
+    ("padded_lanes_compete", "topk", "ids_in_range"),
+    ("rejects_empty_batch", "topk", "returned_error"),
+    ("ties_highest", "topk", "lowest_index"),
+    ("index_in_low_bits", "topk", "top_k"),
+    ("large_epsilon", "topk", "weights"),
+    ("no_max_subtraction", "topk", "weights"),
+    ("capacity_not_divided", "gates", "capacity_exceeded"),
+    ("capacity_ignored", "gates", "capacity_exceeded"),
+    ("rejects_large_capacity", "gates", "returned_error"),
+    ("softmax_after_choice", "gates", "weights"),
+    ("drops_one_too_many", "gates", "dropped_with_room"),
+    ("slot_policy_ignored", "gates", "drop_order"),
+    ("padding_takes_capacity", "gates", "dropped_with_room"),
+    ("draw_frees_capacity", "gates", "capacity_with_draw"),
+    ("noise_multiplied", "gates", "scores"),
+    ("undeclared_tf32", "gates", "scores"),
+    ("aux_loss_after_drop", "gates", "aux_loss"),
+]
+
+
+@pytest.mark.parametrize("variant", ["plain", "other_ties", "shuffled", "low_precision"])
+def test_a_legal_implementation_passes_every_case(variant):
+    run = play(variant)
+    assert [case for case in run.cases if case["status"] != "pass"] == []
+    assert run.code == 0
+
+
+@pytest.mark.parametrize(("variant", "suite", "rule"), MUTANTS)
+def test_a_mutant_is_caught(variant, suite, rule):
+    run = play(variant, "--suite", suite)
+    assert run.code == 1
+    assert rule in run.rules
+    assert set(run.statuses) == {"pass", "fail"}
+
+
+def test_the_highest_index_fails_only_the_strict_contract():
+    failed = [case for case in play("ties_highest", "--suite", "topk").cases if "failures" in case]
+    assert {case["parameters"]["ties"] for case in failed} == {"lowest_index"}
+
+
+def test_a_failure_explains_itself_and_its_command_reruns_it():
+    env = environment("bias_in_weights")
+    run = judge("--impl", VARIANTS, "--level", "full", "--seed", 5, "--shard", "1/40",
+                "--filter", "topk/rules_product/*bias=small*", env=env)
+    case = next(case for case in run.cases if case["status"] == "fail")
+    failure = case["failures"][0]
+    assert set(failure["where"]) == {"token", "slot"}
+    assert failure["more"] > 0
+
+    again = subprocess.run(case["rerun"], shell=True, capture_output=True, text=True, env=env)
+    assert again.returncode == 1
+    assert "1 of 1 cases" in again.stdout
+    for part in (failure["message"], f"got {failure['got']}", f"wanted {failure['wanted']}",
+                 "bound ", f"(and {failure['more']} more)", case["rerun"]):
+        assert part in again.stdout
+
+
+def test_the_example_plug_in_passes_what_it_accepts():
+    run = judge("--impl", ROOT / "build/tests/libhost_topk.so")
+    assert set(run.statuses) == {"pass", "unsupported"}
+    assert run.report["implementation"]["name"] == "host-topk"
+    assert run.code == 0
+
+
+def test_a_run_that_judges_nothing_is_an_error():
+    run = call("--impl", VARIANTS, "--filter", "*/gshard/*", env=environment("declines"))
+    assert run.code == 2
+    assert "not today" in run.out
+    assert "nothing was judged" in run.err
