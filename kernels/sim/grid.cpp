@@ -77,15 +77,16 @@ class GridRunner {
     if (at_barrier_++ == 0) barrier_site_ = site;
     if (site.line != barrier_site_.line ||
         (site.file != barrier_site_.file && std::strcmp(site.file, barrier_site_.file) != 0)) {
-      fail("divergent barrier: others wait in the __syncthreads at " + to_string(barrier_site_),
-           site);
+      error_ = "divergent barrier: others wait in the __syncthreads at " + to_string(barrier_site_);
+      fail("", site);
     }
     if (at_barrier_ == threads_) release_all();
     yield();
   }
 
-  [[noreturn]] void fail(const std::string& what, Site site) {
-    error_ = what + " (thread " + std::to_string(running_) + " of block " + std::to_string(block_) +
+  // The fiber is abandoned, so its frames must own nothing.
+  [[noreturn]] void fail(const char* what, Site site) {
+    error_ += std::string(what) + " (thread " + std::to_string(running_) + " of block " + std::to_string(block_) +
              ", at " + to_string(site) + ")";
     fibers[running_]->switch_to(host_);
     std::abort();
