@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(moe-conform VERSION 0.1.0 LANGUAGES C CXX)
 
 option(MOE_CUDA "Build the kernels for GPUs, if there is a CUDA toolkit" ON)
+option(MOE_MPI "Build the MPI transport, if there is an MPI" ON)
 option(MOE_TESTS "Build the tests" ON)
 option(MOE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(MOE_WERROR "Make warnings errors" OFF)

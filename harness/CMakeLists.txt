@@ -4,6 +4,7 @@ add_custom_target(moe_version BYPRODUCTS ${version_source} VERBATIM
           -DOUTPUT=${version_source} -P ${PROJECT_SOURCE_DIR}/cmake/write_version.cmake)
 
 moe_sources(sources *.cpp)
+list(FILTER sources EXCLUDE REGEX "mpi_module\\.cpp$")
 moe_unify(sources cpp)
 add_library(moe_harness STATIC ${sources} ${version_source})
 add_dependencies(moe_harness moe_version)
@@ -11,3 +12,14 @@ target_include_directories(moe_harness SYSTEM PRIVATE ${MOE_RANDOM123_INCLUDE})
 target_link_libraries(moe_harness
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json
   PRIVATE CLI11::CLI11 Eigen3::Eigen Threads::Threads ${MOE_XXHASH} ${CMAKE_DL_LIBS})
+
+if(MOE_MPI)
+  find_package(MPI COMPONENTS C)
+endif()
+if(MPI_C_FOUND)
+  add_library(moe-conform-mpi MODULE mpi/mpi_module.cpp)
+  set_target_properties(moe-conform-mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_compile_definitions(moe-conform-mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_link_libraries(moe-conform-mpi PRIVATE MPI::MPI_C)
+  add_dependencies(moe_harness moe-conform-mpi) # built with the program, but never linked to it
+endif()

@@ -90,9 +90,11 @@ std::vector<CaseFilePath> files_in(const std::string& folder) {
 
 CaseData read_case_file(const std::string& path) {
   SafetensorsFile file = read_safetensors(path);
-  const std::string version = take(file.metadata, "version").value_or(std::string(kCaseFileVersion));
+  const std::string version =
+      take(file.metadata, "version").value_or(std::string(kCaseFileVersion));
   if (version != kCaseFileVersion) {
-    bad_input("the case file's version is '{}'; this release reads version {}", version, kCaseFileVersion);
+    bad_input("the case file's version is '{}'; this release reads version {}", version,
+              kCaseFileVersion);
   }
   CaseData data;
   data.operation = take(file.metadata, "op").value_or("");

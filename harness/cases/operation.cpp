@@ -23,9 +23,9 @@ void check_names_and_dtypes(const std::vector<Spec>& specs, const Tensors& tenso
     const Tensor* tensor = find(tensors, spec.name);
     if (tensor == nullptr && spec.required)
       bad_input("tensor '{}{}' is missing", prefix, spec.name);
-    if (tensor != nullptr && !belongs(tensor->dtype(), spec.accepts)) {
+    if (tensor != nullptr && !spec.admits(tensor->dtype())) {
       bad_input("tensor '{}{}' has the dtype {}; it must be {}", prefix, spec.name,
-                info(tensor->dtype()).name, describe(spec.accepts));
+                info(tensor->dtype()).name, spec.wanted_dtype());
     }
   }
 }
@@ -99,10 +99,15 @@ void validate_outputs(const Operation& operation, const CaseData& data) {
     check_names_and_dtypes(specs, outputs, data.label(rank, "out."));
     for (const OutputSpec& spec : specs) {
       const Tensor* tensor = find(outputs, spec.name);
-      if (tensor != nullptr && tensor->shape() != spec.shape) {
+      if (tensor == nullptr) continue;
+      Shape wanted = spec.shape;
+      if (spec.used_rows) {
+        wanted[0] = tensor->shape().size() == wanted.size() ? tensor->extent(0) : *spec.used_rows;
+      }
+      if (tensor->shape() != wanted) {
         bad_input("tensor '{}' has the shape {}; it must be {}",
                   data.label(rank, "out." + spec.name), to_string(tensor->shape()),
-                  to_string(spec.shape));
+                  to_string(wanted));
       }
     }
   }

@@ -15,6 +15,9 @@ struct InputSpec {
   std::string name;
   DTypeClass accepts = DTypeClass::kFloat;
   bool required = true;
+
+  bool admits(DType given) const { return belongs(given, accepts); }
+  std::string_view wanted_dtype() const { return describe(accepts); }
 };
 
 struct OutputSpec {
@@ -23,6 +26,15 @@ struct OutputSpec {
   DType dtype = DType::kF32;  // unless the implementation asks for another
   Shape shape;
   bool required = true;
+  bool keeps_dtype = false;  // for copies: `dtype` is the only one allowed
+  // Set if the number of rows depends on the data. `shape` is then a worst case, which gives
+  // nothing away; only these rows are fetched, and `judge` decides whether a file has enough.
+  std::optional<int64_t> used_rows = std::nullopt;
+
+  bool admits(DType given) const { return keeps_dtype ? given == dtype : belongs(given, accepts); }
+  std::string_view wanted_dtype() const {
+    return keeps_dtype ? info(dtype).name : describe(accepts);
+  }
 };
 
 struct Operation {
@@ -47,6 +59,9 @@ struct Operation {
   std::vector<OutputSpec> (*outputs)(const CaseData& data, size_t rank) = nullptr;
   // Sees only outputs of the right names, dtypes and shapes.
   void (*judge)(const CaseData& data, Verdict& verdict) = nullptr;
+
+  // Whether the case needs a communicator.
+  bool (*communicates)(const CaseData& data) = [](const CaseData&) { return false; };
 };
 
 struct Suite {

@@ -7,6 +7,7 @@
 #include "harness/exec/implementation.hpp"
 #include "harness/exec/machine.hpp"
 #include "harness/exec/worker_group.hpp"
+#include "harness/mpi/launch.hpp"
 #include "harness/report/console.hpp"
 
 namespace moe {
@@ -91,6 +92,11 @@ void print_devices(WorkerOptions options) {
   row("NCCL", simulator.nccl_path.empty()
                   ? "not found: " + simulator.nccl_error
                   : simulator.implementation.nccl + " at " + simulator.nccl_path);
+  try {
+    row("MPI", load_mpi_module().version());
+  } catch (const MachineError& error) {
+    row("MPI", fmt::format("cannot run: {}", error.what()));
+  }
 }
 
 }  // namespace moe

@@ -139,6 +139,9 @@ class Parser {
     add_field(app, Field::choice("--schedule", {"random", "forward", "reversed"}),
               "random|forward|reversed", "Order of simulated threads [random]",
               [&worker](const Value& value) { worker.schedule = std::get<std::string>(value); });
+    add_field(app, Field::choice("--transport", {"auto", "nccl", "local", "mpi"}),
+              "auto|nccl|local|mpi", "What carries data between ranks [auto]",
+              [this](const Value& value) { options_.transport = std::get<std::string>(value); });
     app.add_flag_callback(
         "--no-guards", [&worker] { worker.guards = false; },
         "Exact-size buffers, for compute-sanitizer");

@@ -17,6 +17,7 @@ struct Options {
   Selection selection;
   std::vector<std::string> files;
   WorkerOptions worker;  // its implementation may still be "auto"
+  std::string transport = "auto";
   std::optional<double> timeout_seconds;
   std::optional<int> jobs;
   std::optional<std::string> json;

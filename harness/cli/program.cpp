@@ -7,6 +7,7 @@
 
 #include "harness/cases/grid.hpp"
 #include "harness/cli/choose_implementation.hpp"
+#include "harness/cli/choose_transport.hpp"
 #include "harness/cli/options.hpp"
 #include "harness/cli/version.hpp"
 #include "harness/core/errors.hpp"
@@ -15,6 +16,7 @@
 #include "harness/exec/machine.hpp"
 #include "harness/exec/runner.hpp"
 #include "harness/exec/worker.hpp"
+#include "harness/mpi/mpi_pool.hpp"
 #include "harness/report/console.hpp"
 #include "harness/report/report_json.hpp"
 
@@ -26,6 +28,8 @@ using Command = Options::Command;
 
 constexpr int kMostDefaultJobs = 8;
 constexpr int kSignalExitBase = 128;
+constexpr double kLeastSaveSeconds = 0.5;
+constexpr double kSaveTimeShare = 20;  // saving takes no more than one part in this many
 
 std::string utc_now() {
   const std::time_t now = std::time(nullptr);
@@ -47,8 +51,10 @@ double timeout_seconds(const Options& options) {
       kByLevel[static_cast<size_t>(parse_level(options.selection.level))]);
 }
 
-std::string rerun_command(const Options& options, const CaseResult& result) {
-  std::vector<std::string> words{options.command_line.front()};
+std::string rerun_command(const Options& options, const CaseResult& result, int mpi_processes) {
+  std::vector<std::string> words;
+  if (mpi_processes > 0) words = {"mpirun", "-n", std::to_string(mpi_processes)};
+  words.push_back(options.command_line.front());
   const auto add = [&](std::string first, std::string second) {
     words.push_back(std::move(first));
     words.push_back(std::move(second));
@@ -65,6 +71,7 @@ std::string rerun_command(const Options& options, const CaseResult& result) {
     add("--impl", worker.implementation);
     if (worker.seed != defaults.seed) add("--seed", std::to_string(worker.seed));
     if (worker.schedule != defaults.schedule) add("--schedule", worker.schedule);
+    if (options.transport != Options().transport) add("--transport", options.transport);
     if (!worker.guards) words.emplace_back("--no-guards");
     if (!worker.nccl.empty()) add("--nccl", worker.nccl);
     if (timeout_seconds(options) != timeout_seconds(Options())) {
@@ -108,33 +115,88 @@ std::vector<Job> grid_jobs(const Catalog& catalog, const Options& options) {
   return jobs;
 }
 
-void execute(const Catalog& catalog, Options& options, std::vector<Job>& jobs, Report& report) {
-  RunSettings settings{std::nullopt, timeout_seconds(options), 1};
+// The final write reports any error; a run is not worth ending for this one.
+void save_progress(const std::string& path, const Report& report) {
+  std::error_code unreadable;
+  if (fs::is_other(path, unreadable)) return;  // a pipe takes one report
+  try {
+    write_report(path, report);
+  } catch (const InputError& error) {
+    print_error(error.what());
+  }
+}
+
+// The MPI side of a run, on its first process.
+struct Cluster {
+  std::unique_ptr<Launch> launch;
+  std::optional<MpiPool> pool;
+};
+
+RunSettings plan_run(Options& options, Cluster& cluster, Report& report) {
+  RunSettings settings;
   if (options.command != Command::kCheck) {
     report.implementation = choose_implementation(options.worker);
-    settings.workers = options.worker;
+    GroupSettings& group = settings.workers.emplace();
+    group.worker = options.worker;
+    group.timeout_seconds = timeout_seconds(options);
+    group.pool = cluster.pool ? &*cluster.pool : nullptr;
+    choose_transport(options, report.implementation, cluster.launch.get(), group);
   }
-  settings.threads = options.jobs.value_or(
-      report.implementation.gpu ? 1 : std::min(usable_cores(), kMostDefaultJobs));
+  const int by_default = report.implementation.gpu ? 1 : std::min(usable_cores(), kMostDefaultJobs);
+  settings.threads = cluster.launch ? 1 : options.jobs.value_or(by_default);
+  return settings;
+}
+
+void execute(const Catalog& catalog, Options& options, Cluster& cluster, std::vector<Job>& jobs,
+             Report& report) {
+  const RunSettings settings = plan_run(options, cluster, report);
   for (Job& job : jobs) {
-    job.blank.rerun = rerun_command(options, job.blank);
+    job.blank.rerun = rerun_command(options, job.blank, report.environment.mpi_processes);
     job.saved_source =
         fmt::format("{}, run by moe-conform {}", report.implementation.name, kVersion);
   }
-  print_line(fmt::format("moe-conform {}: {} case{}, {}", kVersion, jobs.size(),
-                         jobs.size() == 1 ? "" : "s", describe(report.implementation)));
+  print_line(fmt::format(
+      "moe-conform {}: {} case{}, {}{}", kVersion, jobs.size(), jobs.size() == 1 ? "" : "s",
+      describe(report.implementation),
+      cluster.launch ? fmt::format(", on {} MPI processes", cluster.launch->processes()) : ""));
   Console console(jobs.size());
   const auto start = Clock::now();
-  report.cases =
-      run_jobs(catalog, jobs, settings, [&](const CaseResult& result) { console.show(result); });
-  report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  Deadline next_save(0);
+  run_jobs(catalog, jobs, settings, [&](CaseResult result) {
+    console.show(report.cases.emplace_back(std::move(result)));
+    report.seconds = seconds_since(start);
+    // A launcher that loses one process may kill the rest without warning.
+    if (cluster.launch && options.json && next_save.passed()) {
+      const auto began = Clock::now();
+      save_progress(*options.json, report);
+      next_save = Deadline(std::max(kLeastSaveSeconds, kSaveTimeShare * seconds_since(began)));
+    }
+  });
   console.summarize(report);
+}
+
+int conclude(const Options& options, const Cluster& cluster, const Report& report) {
+  if (options.json) write_report(*options.json, report);
+  if (!report.complete() && interrupt_signal() != 0) return kSignalExitBase + interrupt_signal();
+  if (cluster.pool && cluster.pool->is_broken()) {
+    print_error(fmt::format("MPI process {} stopped answering, which ends the run",
+                            *cluster.pool->silent_processes().begin()));
+    return kExitFailed;
+  }
+  if (report.judged_nothing())
+    print_error("nothing was judged: every case was declined or skipped");
+  return report.exit_code();
 }
 
 // run, check and replay.
 int judge_cases(const Catalog& catalog, Options options) {
-  if (options.json) AtomicFile::check_writable(*options.json);
+  Cluster cluster;
+  if (options.command != Command::kCheck) cluster.launch = join_launch_if_any(options);
   catch_interrupts();
+  if (cluster.launch && cluster.launch->process() > 0) return serve_as_relay(*cluster.launch);
+  if (cluster.launch) cluster.pool.emplace(*cluster.launch);
+
+  if (options.json) AtomicFile::check_writable(*options.json);
   std::vector<Job> jobs =
       options.command == Command::kRun ? grid_jobs(catalog, options) : file_jobs(options);
   Report report;
@@ -147,17 +209,14 @@ int judge_cases(const Catalog& catalog, Options options) {
                         options.command_line,
                         options.worker.seed,
                         options.worker.schedule,
-                        utc_now()};
+                        utc_now(),
+                        cluster.launch ? cluster.launch->processes() : 0};
   try {
-    execute(catalog, options, jobs, report);
+    execute(catalog, options, cluster, jobs, report);
   } catch (const Interrupted&) {
     print_error("interrupted before the first case");
   }
-  if (options.json) write_report(*options.json, report);
-  if (!report.complete()) return kSignalExitBase + interrupt_signal();
-  if (report.judged_nothing())
-    print_error("nothing was judged: every case was declined or skipped");
-  return report.exit_code();
+  return conclude(options, cluster, report);
 }
 
 int export_cases(const Catalog& catalog, const Options& options) {

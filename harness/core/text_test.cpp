@@ -16,7 +16,8 @@ TEST(Text, GlobsMatchWholeNames) {
 TEST(Text, PrintableKeepsUtf8AndEscapesTheRest) {
   EXPECT_EQ(printable("größe 名 🙂"), "größe 名 🙂");
   EXPECT_EQ(printable("a\x1b[2J\n"), R"(a\x1b[2J\x0a)");
-  EXPECT_EQ(printable("\xff \xc2\x9b \xed\xa0\x80 \xe2\x82"), R"(\xff \xc2\x9b \xed\xa0\x80 \xe2\x82)");
+  EXPECT_EQ(printable("\xff \xc2\x9b \xed\xa0\x80 \xe2\x82"),
+            R"(\xff \xc2\x9b \xed\xa0\x80 \xe2\x82)");
 }
 
 TEST(Text, ShellQuotingLeavesOnlyPlainWordsBare) {

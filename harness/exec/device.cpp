@@ -52,13 +52,21 @@ Device::Device(const moe_runtime& runtime, const moe_runtime_options& options) :
   ordinal_ = options.device % std::max(info_.count, 1);
 }
 
-void Device::upload(void* to, std::span<const std::byte> from) const {
+void Device::start_upload(void* to, std::span<const std::byte> from) const {
   if (!from.empty()) check(runtime_.copy_to_device(to, from.data(), from.size(), stream_));
+}
+
+void Device::start_download(std::span<std::byte> to, const void* from) const {
+  if (!to.empty()) check(runtime_.copy_to_host(to.data(), from, to.size(), stream_));
+}
+
+void Device::upload(void* to, std::span<const std::byte> from) const {
+  start_upload(to, from);
   synchronize();
 }
 
 void Device::download(std::span<std::byte> to, const void* from) const {
-  if (!to.empty()) check(runtime_.copy_to_host(to.data(), from, to.size(), stream_));
+  start_download(to, from);
   synchronize();
 }
 

@@ -18,7 +18,7 @@ struct DeviceError : std::runtime_error {
 // Plain memory, for host plug-ins.
 const moe_runtime& host_runtime();
 
-// An open runtime and its stream. Every call but `fill` waits for the stream.
+// An open runtime and its stream. `fill` and the `start_` calls do not wait.
 class Device {
  public:
   // Throws a machine error if the runtime cannot be opened.
@@ -29,6 +29,8 @@ class Device {
   int ordinal() const { return ordinal_; }
   void* stream() const { return stream_; }
 
+  void start_upload(void* to, std::span<const std::byte> from) const;
+  void start_download(std::span<std::byte> to, const void* from) const;
   void upload(void* to, std::span<const std::byte> from) const;
   void download(std::span<std::byte> to, const void* from) const;
   void fill(void* to, std::byte value, size_t bytes) const;

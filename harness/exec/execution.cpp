@@ -79,9 +79,9 @@ Outcome Execution::check_plan() {
                              fmt::format("prepare withdrew the required output '{}'", spec.name));
     }
     if (planned.produced == 0) continue;
-    if (!dtype || !belongs(*dtype, spec.accepts)) {
+    if (!dtype || !spec.admits(*dtype)) {
       return Outcome::failed("bad_plan", fmt::format("the dtype of the output '{}' must be {}",
-                                                     spec.name, describe(spec.accepts)));
+                                                     spec.name, spec.wanted_dtype()));
     }
     outputs_.push_back({&spec, *dtype, nullptr});
   }
@@ -113,12 +113,14 @@ void Execution::stage_outputs() {
   }
 }
 
-Outcome Execution::run() {
+Outcome Execution::run(Communicator* communicator) {
+  if (communicator != nullptr) call_.get().communicator = &communicator->table();
   for (const Input& input : inputs_) input.buffer->arm();
   for (const Output& output : outputs_) output.buffer->arm();
   workspace_->arm();
 
   const int status = plugin_.run(&call_.get());
+  if (communicator != nullptr) communicator->finish(status == MOE_OK);
   device_.synchronize();
   if (status != MOE_OK) {
     return Outcome::failed("returned_error", "run returned an error: " + call_.message());
@@ -136,7 +138,9 @@ Outcome Execution::run() {
 }
 
 Tensor Execution::fetch(Output& output, Verdict& verdict) const {
-  Tensor tensor(output.dtype, output.spec->shape);
+  Shape shape = output.spec->shape;
+  if (const std::optional<int64_t> rows = output.spec->used_rows) shape[0] = *rows;
+  Tensor tensor(output.dtype, shape);
   output.buffer->check_guards(verdict);
   device_.download(tensor.bytes(), output.buffer->data());
   output.buffer.reset();

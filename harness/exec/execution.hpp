@@ -5,6 +5,7 @@
 
 #include "harness/exec/device.hpp"
 #include "harness/exec/plugin_call.hpp"
+#include "harness/ranks/communicator.hpp"
 
 namespace moe {
 
@@ -17,7 +18,7 @@ class Execution {
   Outcome prepare();
 
   // Runs it, checks that it wrote only where it may, and fetches the outputs.
-  Outcome run();
+  Outcome run(Communicator* communicator);
 
  private:
   struct Input {

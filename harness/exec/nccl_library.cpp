@@ -30,7 +30,7 @@ std::optional<NcclLibrary> try_load(const std::string& path, std::string& error)
   Dl_info found{};
   dladdr(symbol, &found);
   return NcclLibrary{handle, found.dli_fname,
-                     fmt::format("{}.{}.{}", code / major, code % major / 100, code % 100)};
+                     fmt::format("{}.{}.{}", code / major, code % major / 100, code % 100), code};
 }
 
 std::vector<std::string> python_package_folders() {

@@ -8,6 +8,7 @@ struct NcclLibrary {
   void* handle = nullptr;
   std::string path;
   std::string version;
+  int version_code = 0;  // 22809 for 2.28.9
 };
 
 // Loads NCCL from `hint`, a file or a folder. With no hint, tries the loader's own search path

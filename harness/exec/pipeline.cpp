@@ -53,6 +53,7 @@ bool run_implementation(const Operation& operation, const Job& job, WorkerGroup&
                         CaseData& data, Verdict& verdict, CaseResult& result) {
   for (RankData& rank : data.ranks) rank.outputs.clear();
   GroupOutcome outcome = workers.run(operation, data);
+  result.transport = kTransportNames[static_cast<size_t>(outcome.transport)];
   result.status = outcome.status;
   result.reason = outcome.reason;
   result.log = outcome.log;
@@ -130,7 +131,7 @@ CaseResult process(const Catalog& catalog, const Job& job, WorkerGroup* workers)
     end_as(Status::kSkipped, "not enough memory");
   }
   if (result.status == Status::kPass) result.log.clear();
-  result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  result.seconds = seconds_since(start);
   return result;
 }
 

@@ -18,39 +18,37 @@ constexpr double kCopiesOfEachTensor = 4;
 class Runner {
  public:
   Runner(const Catalog& catalog, const std::vector<Job>& jobs, const RunSettings& settings,
-         const std::function<void(const CaseResult&)>& on_result)
+         const std::function<void(CaseResult)>& on_result)
       : catalog_(catalog),
         jobs_(jobs),
         settings_(settings),
         on_result_(on_result),
         slots_(jobs.size()) {}
 
-  std::vector<CaseResult> run() {
+  void run() {
     {
       std::vector<std::jthread> threads;
       const size_t count = std::min(static_cast<size_t>(settings_.threads), jobs_.size());
       while (threads.size() < count) threads.emplace_back([this] { work(); });
     }
-    std::vector<CaseResult> results;
-    for (size_t i = 0; i < slots_.size(); ++i) {
-      std::optional<CaseResult>& slot = slots_[i];
-      if (!slot) continue;
-      if (i >= shown_) on_result_(*slot);
-      results.push_back(std::move(*slot));
-    }
-    return results;
+    for (; shown_ < slots_.size(); ++shown_) show(shown_);
   }
 
  private:
+  void show(size_t index) {
+    if (std::optional<CaseResult>& slot = slots_[index]) on_result_(std::move(*slot));
+  }
+
   double memory_needed(size_t index) const {
     return jobs_[index].footprint * (settings_.workers ? kCopiesOfEachTensor : 1);
   }
 
   void work() {
     std::optional<WorkerGroup> workers;
-    if (settings_.workers) workers.emplace(*settings_.workers, settings_.timeout_seconds);
+    if (settings_.workers) workers.emplace(*settings_.workers);
     while (const std::optional<size_t> index = claim()) {
       finish(*index, attempt(*index, workers ? &*workers : nullptr));
+      if (workers && workers->is_broken()) return;
     }
   }
 
@@ -89,18 +87,14 @@ class Runner {
     in_use_ -= memory_needed(index);
     --running_;
     slots_[index] = std::move(result);
-    for (; shown_ < slots_.size(); ++shown_) {
-      const std::optional<CaseResult>& slot = slots_[shown_];
-      if (!slot) break;
-      on_result_(*slot);
-    }
+    for (; shown_ < slots_.size() && slots_[shown_]; ++shown_) show(shown_);
     memory_freed_.notify_all();
   }
 
   const Catalog& catalog_;
   const std::vector<Job>& jobs_;
   const RunSettings& settings_;
-  const std::function<void(const CaseResult&)>& on_result_;
+  const std::function<void(CaseResult)>& on_result_;
   const double memory_ = static_cast<double>(available_memory());
 
   std::mutex mutex_;
@@ -114,10 +108,9 @@ class Runner {
 
 }  // namespace
 
-std::vector<CaseResult> run_jobs(const Catalog& catalog, const std::vector<Job>& jobs,
-                                 const RunSettings& settings,
-                                 const std::function<void(const CaseResult&)>& on_result) {
-  return Runner(catalog, jobs, settings, on_result).run();
+void run_jobs(const Catalog& catalog, const std::vector<Job>& jobs, const RunSettings& settings,
+              const std::function<void(CaseResult)>& on_result) {
+  Runner(catalog, jobs, settings, on_result).run();
 }
 
 }  // namespace moe

@@ -2,8 +2,10 @@
 
 namespace moe {
 
-Task make_task(const Operation& operation, const CaseData& data, size_t rank) {
+Task make_task(const Operation& operation, const CaseData& data, size_t rank,
+               const Wiring& wiring) {
   Task task;
+  task.wiring = wiring;
   task.operation = operation.name;
   task.attributes = data.attributes;
   for (const auto& [name, value] : data.attributes) {

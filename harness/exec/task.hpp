@@ -28,6 +28,16 @@ struct Greeting {
   std::string nccl_error;
 };
 
+enum class Transport : uint8_t { kNone, kLocal, kMpi, kNccl };
+inline constexpr std::array<const char*, 4> kTransportNames{"none", "local", "mpi", "nccl"};
+
+// How the ranks of one case reach each other.
+struct Wiring {
+  Transport transport = Transport::kNone;
+  bool shares_gpu = false;  // NCCL must be told to allow that
+  double timeout_seconds = 0;
+};
+
 // One rank's share of a case.
 struct Task {
   std::string operation;
@@ -38,9 +48,10 @@ struct Task {
   Tensors inputs;
   Layouts layouts;
   std::vector<OutputSpec> outputs;
+  Wiring wiring;
 };
 
-Task make_task(const Operation& operation, const CaseData& data, size_t rank);
+Task make_task(const Operation& operation, const CaseData& data, size_t rank, const Wiring& wiring);
 
 // How a step of a task ended. `pass` means that it ran, not that its outputs are right.
 struct Outcome {

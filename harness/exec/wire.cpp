@@ -13,7 +13,7 @@
 namespace moe {
 namespace {
 
-constexpr uint64_t kMaxEnvelopeBytes = uint64_t{16} << 20U;
+constexpr uint64_t kMaxEnvelopeBytes = uint64_t{256} << 20U;
 
 // Binary JSON keeps paths and messages that are not UTF-8 as they are.
 std::string pack(const Json& json) {
@@ -24,53 +24,110 @@ std::string pack(const Json& json) {
 
 Json unpack(const std::string& bytes) { return Json::from_cbor(bytes); }
 
-}  // namespace
-
-// The socket carries only the envelope's length, so a reader never waits on half a message.
-bool Channel::send(const Message& message) const {
+// A message is the length of its envelope, the envelope, and then each tensor's bytes.
+template <class Append>
+void write_message(const Message& message, Append append) {
   Json listing = Json::array();
   for (const auto& [name, tensor] : message.tensors) {
     listing.push_back({name, tensor.dtype(), tensor.shape()});
   }
-  const std::string envelope = pack({message.header, listing});
+  const std::string envelope = pack({message.kind, message.header, listing});
+  const uint64_t length = envelope.size();
+  append(std::as_bytes(std::span(&length, 1)));
+  append(std::as_bytes(std::span(envelope)));
+  for (const auto& entry : message.tensors) append(entry.second.bytes());
+}
+
+template <class Take>
+std::optional<Message> read_message(Take take) {
+  uint64_t length = 0;
+  if (!take(std::as_writable_bytes(std::span(&length, 1))) || length > kMaxEnvelopeBytes) {
+    return std::nullopt;
+  }
+  std::string envelope(length, '\0');
+  if (!take(std::as_writable_bytes(std::span(envelope)))) return std::nullopt;
+  const Json contents = unpack(envelope);
+  Message message{contents.at(0), contents.at(1), {}};
+  for (const Json& entry : contents.at(2)) {
+    Tensor tensor(entry.at(1).get<DType>(), entry.at(2).get<Shape>());
+    if (!take(tensor.bytes())) return std::nullopt;
+    message.tensors.emplace(entry.at(0), std::move(tensor));
+  }
+  return message;
+}
+
+Message data_message(const Json& header, Tensors tensors = {}) {
+  return {Message::Kind::kData, pack(header), std::move(tensors)};
+}
+
+}  // namespace
+
+// The socket only rings a bell, so a reader never waits on half a message.
+bool Channel::send(const Message& message) const {
   uint64_t position = 0;
-  const auto append = [&](std::span<const std::byte> bytes) {
+  write_message(message, [&](std::span<const std::byte> bytes) {
     if (!write_at(memory, position, bytes)) {
       throw MachineError("cannot write to shared memory: " + system_error_text());
     }
     position += bytes.size();
-  };
-  append(std::as_bytes(std::span(envelope)));
-  for (const auto& entry : message.tensors) append(entry.second.bytes());
-  const uint64_t length = envelope.size();
-  return TEMP_FAILURE_RETRY(::send(socket, &length, sizeof(length), MSG_NOSIGNAL)) ==
-         sizeof(length);
+  });
+  const char bell = 1;
+  return TEMP_FAILURE_RETRY(::send(socket, &bell, 1, MSG_NOSIGNAL)) == 1;
 }
 
 std::optional<Message> Channel::receive() const {
-  uint64_t length = 0;
-  const ssize_t got = TEMP_FAILURE_RETRY(recv(socket, &length, sizeof(length), 0));
-  if (got != sizeof(length) || length > kMaxEnvelopeBytes) return std::nullopt;
-  std::string envelope(length, '\0');
-  if (!read_at(memory, 0, std::as_writable_bytes(std::span(envelope)))) return std::nullopt;
-  const Json contents = unpack(envelope);
-  Message message{contents.at(0), {}};
-  uint64_t position = length;
-  for (const Json& entry : contents.at(1)) {
-    Tensor tensor(entry.at(1).get<DType>(), entry.at(2).get<Shape>());
-    if (!read_at(memory, position, tensor.bytes())) return std::nullopt;
-    position += tensor.bytes().size();
-    message.tensors.emplace(entry.at(0), std::move(tensor));
-  }
+  char bell = 0;
+  if (TEMP_FAILURE_RETRY(recv(socket, &bell, 1, 0)) != 1) return std::nullopt;
+  uint64_t position = 0;
+  std::optional<Message> message = read_message([&](std::span<std::byte> bytes) {
+    return read_at(memory, std::exchange(position, position + bytes.size()), bytes);
+  });
   constexpr uint64_t kKeptBytes = uint64_t{32} << 20U;  // more is given back to the system
   if (position > kKeptBytes && ftruncate(memory, 0) != 0) return std::nullopt;
   return message;
 }
 
+std::string flatten(const Message& message) {
+  std::string flat;
+  write_message(message, [&](std::span<const std::byte> bytes) {
+    flat.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  });
+  return flat;
+}
+
+Message unflatten(std::string_view bytes) {
+  const auto take = [&](std::span<std::byte> to) {
+    const size_t copied = bytes.copy(reinterpret_cast<char*>(to.data()), to.size());
+    bytes.remove_prefix(copied);
+    return copied == to.size();
+  };
+  return read_message(take).value();
+}
+
+Message encode(const TransferGroup& group) {
+  Json listing = Json::array();
+  Tensors payloads;
+  for (const Transfer& transfer : group) {
+    if (transfer.payload) payloads.emplace(std::to_string(listing.size()), *transfer.payload);
+    listing.push_back(
+        {transfer.kind, transfer.peer, transfer.count, transfer.dtype, transfer.reduction});
+  }
+  return {Message::Kind::kGroup, pack(listing), std::move(payloads)};
+}
+
+TransferGroup decode_group(const Message& message) {
+  TransferGroup group;
+  for (const Json& entry : unpack(message.header)) {
+    const Tensor* payload = find(message.tensors, std::to_string(group.size()));
+    group.push_back({entry.at(0), entry.at(1), entry.at(2), entry.at(3), entry.at(4),
+                     payload != nullptr ? std::optional(*payload) : std::nullopt});
+  }
+  return group;
+}
+
 Message encode(const WorkerOptions& options) {
-  return {pack({options.implementation, options.seed, options.schedule, options.guards,
-                options.device, options.nccl, options.describe_nccl}),
-          {}};
+  return data_message({options.implementation, options.seed, options.schedule, options.guards,
+                       options.device, options.nccl, options.describe_nccl});
 }
 
 WorkerOptions decode_options(const Message& message) {
@@ -87,7 +144,7 @@ Message encode(const Greeting& greeting) {
     json["gpu"] = {gpu->name,         gpu->count,  gpu->compute_capability,
                    gpu->memory_bytes, gpu->driver, gpu->cuda};
   }
-  return {pack(json), {}};
+  return data_message(json);
 }
 
 Greeting decode_greeting(const Message& message) {
@@ -107,16 +164,19 @@ Greeting decode_greeting(const Message& message) {
 Message encode(const Task& task) {
   Json outputs = Json::array();
   for (const OutputSpec& spec : task.outputs) {
-    outputs.push_back({spec.name, spec.accepts, spec.dtype, spec.shape, spec.required});
+    outputs.push_back({spec.name, spec.accepts, spec.dtype, spec.shape, spec.required,
+                       spec.keeps_dtype, spec.used_rows.value_or(-1)});
   }
-  return {pack({{"operation", task.operation},
-                {"attributes", to_json(task.attributes)},
-                {"defaulted", task.defaulted},
-                {"rank", task.rank},
-                {"world_size", task.world_size},
-                {"layouts", to_json(task.layouts)},
-                {"outputs", outputs}}),
-          task.inputs};
+  const Wiring& wiring = task.wiring;
+  return data_message({{"operation", task.operation},
+                       {"attributes", to_json(task.attributes)},
+                       {"defaulted", task.defaulted},
+                       {"rank", task.rank},
+                       {"world_size", task.world_size},
+                       {"layouts", to_json(task.layouts)},
+                       {"outputs", outputs},
+                       {"wiring", {wiring.transport, wiring.shares_gpu, wiring.timeout_seconds}}},
+                      task.inputs);
 }
 
 Task decode_task(const Message& message) {
@@ -130,15 +190,19 @@ Task decode_task(const Message& message) {
   task.inputs = message.tensors;
   task.layouts = layouts_from_json(json.at("layouts"));
   for (const Json& spec : json.at("outputs")) {
-    task.outputs.push_back({spec.at(0), spec.at(1), spec.at(2), spec.at(3), spec.at(4)});
+    const int64_t rows = spec.at(6);
+    task.outputs.push_back({spec.at(0), spec.at(1), spec.at(2), spec.at(3), spec.at(4), spec.at(5),
+                            rows < 0 ? std::nullopt : std::optional(rows)});
   }
+  const Json& wiring = json.at("wiring");
+  task.wiring = {wiring.at(0), wiring.at(1), wiring.at(2)};
   return task;
 }
 
 Message encode(const Outcome& outcome) {
   Json failures = Json::array();
   for (const Failure& failure : outcome.failures) failures.push_back(to_json(failure));
-  return {pack({outcome.status, outcome.reason, failures}), outcome.outputs};
+  return data_message({outcome.status, outcome.reason, failures}, outcome.outputs);
 }
 
 Outcome decode_outcome(const Message& message) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "harness/exec/task.hpp"
+#include "harness/ranks/transfer.hpp"
 
 namespace moe {
 
@@ -13,6 +14,14 @@ inline constexpr int kWorkerSocket = 3;
 inline constexpr int kWorkerMemory = 4;
 
 struct Message {
+  enum class Kind : uint8_t {
+    kData,    // options, a greeting, a task or an outcome, as the turn requires
+    kRun,     // every rank has prepared
+    kCancel,  // some rank has not
+    kGroup    // a group of transfers, or what it received
+  };
+
+  Kind kind = Kind::kData;
   std::string header;
   Tensors tensors;
 };
@@ -27,18 +36,20 @@ struct Channel {
   std::optional<Message> receive() const;
 };
 
-// What the supervisor answers once every rank has prepared.
-inline constexpr const char* kRunSignal = "run";
-inline constexpr const char* kCancelSignal = "cancel";
+// The same bytes as in a channel, for other carriers.
+std::string flatten(const Message& message);
+Message unflatten(std::string_view bytes);
 
 Message encode(const WorkerOptions& options);
 Message encode(const Greeting& greeting);
 Message encode(const Task& task);
 Message encode(const Outcome& outcome);
+Message encode(const TransferGroup& group);
 
 WorkerOptions decode_options(const Message& message);
 Greeting decode_greeting(const Message& message);
 Task decode_task(const Message& message);
 Outcome decode_outcome(const Message& message);
+TransferGroup decode_group(const Message& message);
 
 }  // namespace moe

@@ -10,6 +10,8 @@
 #include "harness/exec/execution.hpp"
 #include "harness/exec/nccl_library.hpp"
 #include "harness/exec/wire.hpp"
+#include "harness/ranks/nccl_carrier.hpp"
+#include "harness/ranks/staged_carrier.hpp"
 
 namespace moe {
 namespace {
@@ -48,6 +50,9 @@ template <class Step>
 Outcome attempt(Step step) {
   try {
     return step();
+  } catch (const CommunicationError& error) {
+    return error.status == Status::kFail ? Outcome::failed(kCommunicationRule, error.what())
+                                         : Outcome::with_status(error.status, error.what());
   } catch (const DeviceError& error) {
     return Outcome::with_status(Status::kCrash, fmt::format("device error: {}", error.what()));
   } catch (const MachineError& error) {
@@ -55,15 +60,38 @@ Outcome attempt(Step step) {
   }
 }
 
-void serve_task(const moe_plugin& plugin, const Device& device, Task task, bool guards) {
-  Execution execution(plugin, device, std::move(task), guards);
-  const Outcome prepared = attempt([&] { return execution.prepare(); });
-  if (!kSupervisor.send(encode(prepared)) || prepared.status != Status::kPass) return;
-  const std::optional<Message> signal = kSupervisor.receive();
-  if (!signal) return;
-  const bool run = signal->header == kRunSignal;
-  kSupervisor.send(encode(run ? attempt([&] { return execution.run(); }) : Outcome()));
-}
+class TaskServer {
+ public:
+  TaskServer(const moe_plugin& plugin, const Device& device, const WorkerOptions& options)
+      : plugin_(plugin), device_(device), options_(options) {}
+
+  void serve(Task task) {
+    const Seat seat{task.rank, task.world_size, task.wiring};
+    Execution execution(plugin_, device_, std::move(task), options_.guards);
+    const Outcome prepared = attempt([&] { return execution.prepare(); });
+    if (!kSupervisor.send(encode(prepared)) || prepared.status != Status::kPass) return;
+    const std::optional<Message> signal = kSupervisor.receive();
+    if (!signal) return;
+    const bool cancelled = signal->kind == Message::Kind::kCancel;
+    kSupervisor.send(encode(cancelled ? Outcome() : attempt([&] { return run(execution, seat); })));
+  }
+
+ private:
+  Outcome run(Execution& execution, const Seat& seat) {
+    if (seat.wiring.transport == Transport::kNone) return execution.run(nullptr);
+    StagedCarrier staged(device_, kSupervisor);
+    Carrier* carrier = &staged;
+    if (seat.wiring.transport == Transport::kNccl)
+      carrier = &nccl_.connect(device_, options_.nccl, seat, staged);
+    Communicator communicator(*carrier, seat.world_size);
+    return execution.run(&communicator);
+  }
+
+  const moe_plugin& plugin_;
+  const Device& device_;
+  const WorkerOptions& options_;
+  NcclConnections nccl_;
+};
 
 }  // namespace
 
@@ -92,10 +120,11 @@ int serve_as_worker(const BuiltIns& built_ins) {
   if (options.describe_nccl) describe_nccl(options.nccl, greeting);
   if (!kSupervisor.send(encode(greeting)) || !device) return kExitOk;
 
+  TaskServer server(implementation.plugin, *device, options);
   while (std::optional<Message> message = kSupervisor.receive()) {
     Task task = decode_task(*message);
     message.reset();
-    serve_task(implementation.plugin, *device, std::move(task), options.guards);
+    server.serve(std::move(task));
   }
   return kExitOk;
 }

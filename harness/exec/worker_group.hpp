@@ -4,17 +4,27 @@
 #include <optional>
 #include <vector>
 
-#include "harness/exec/worker_process.hpp"
+#include "harness/exec/worker_pool.hpp"
 
 namespace moe {
 
 // What running a case on all its ranks came to. `pass` means that it ran.
 struct GroupOutcome {
   Status status = Status::kPass;
+  Transport transport = Transport::kNone;
   std::string reason;
   Verdict verdict;
   std::vector<Tensors> outputs;  // a rank each; empty unless every rank finished
   std::string log;
+};
+
+struct GroupSettings {
+  WorkerOptions worker;
+  double timeout_seconds = 0;
+  Transport staged = Transport::kLocal;  // for the cases that NCCL does not take
+  size_t gpus_for_nccl = 0;              // it takes those with no more ranks than this
+  bool always_nccl = false;              // or all, with ranks sharing GPUs
+  WorkerPool* pool = nullptr;            // null for workers of the group's own, on this machine
 };
 
 // Starts one worker and returns its greeting, with `error` set if it could not give one.
@@ -24,20 +34,27 @@ Greeting probe(const WorkerOptions& options);
 // a hang therefore costs one case.
 class WorkerGroup {
  public:
-  WorkerGroup(WorkerOptions options, double timeout_seconds);
+  explicit WorkerGroup(GroupSettings settings);
   WorkerGroup(const WorkerGroup&) = delete;
   WorkerGroup& operator=(const WorkerGroup&) = delete;
   ~WorkerGroup();
 
   GroupOutcome run(const Operation& operation, const CaseData& data);
 
- private:
-  void start_workers(size_t count);
-  void exchange(const Operation& operation, const CaseData& data, GroupOutcome& result);
+  bool is_broken() const { return pool_.is_broken(); }
 
-  WorkerOptions options_;
-  double timeout_seconds_;
-  std::vector<std::unique_ptr<WorkerProcess>> workers_;
+ private:
+  Wiring wiring_for(const Operation& operation, const CaseData& data) const;
+  void start_workers(size_t count);
+  void stop_workers(bool gently);
+  void exchange(const Operation& operation, const CaseData& data, const Wiring& wiring,
+                GroupOutcome& result);
+
+  GroupSettings settings_;
+  LocalPool own_pool_;
+  WorkerPool& pool_;
+  size_t running_ = 0;
+  bool sharing_gpus_ = false;
 };
 
 }  // namespace moe

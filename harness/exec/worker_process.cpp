@@ -86,9 +86,11 @@ bool WorkerProcess::has_ended() const {
          child.si_pid != 0;
 }
 
+void WorkerProcess::hang_up() const { shutdown(socket_.get(), SHUT_RDWR); }
+
 std::string WorkerProcess::stop(std::chrono::milliseconds grace) {
   if (pid_ == 0) return "was stopped";
-  shutdown(socket_.get(), SHUT_RDWR);
+  hang_up();
   for (const auto deadline = Clock::now() + grace; !has_ended() && Clock::now() < deadline;) {
     std::this_thread::sleep_for(std::chrono::microseconds(500));
   }

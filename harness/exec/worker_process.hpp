@@ -6,11 +6,10 @@
 #include <string>
 
 #include "harness/core/files.hpp"
+#include "harness/exec/deadline.hpp"
 #include "harness/exec/wire.hpp"
 
 namespace moe {
-
-using Clock = std::chrono::steady_clock;
 
 // The supervisor's handle on one worker. The worker leads a process group of its own, so that a
 // terminal's Ctrl-C does not reach it and whatever it starts ends with it.
@@ -24,6 +23,9 @@ class WorkerProcess {
 
   Channel channel() const { return {socket_.get(), memory_.get()}; }
   bool has_ended() const;
+
+  // Asks it to leave.
+  void hang_up() const;
 
   // Gives it `grace` to leave by itself, then kills its group. Says how it ended.
   std::string stop(std::chrono::milliseconds grace);

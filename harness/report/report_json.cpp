@@ -68,6 +68,7 @@ Json environment_json(const Report& report) {
     json["driver"] = gpu->driver;
     json["cuda"] = gpu->cuda;
   }
+  if (environment.mpi_processes > 0) json["mpi_processes"] = environment.mpi_processes;
   if (report.implementation.simulated) json["schedule"] = environment.schedule;
   return json;
 }

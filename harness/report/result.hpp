@@ -85,6 +85,7 @@ struct Environment {
   uint64_t seed = 0;
   std::string schedule;
   std::string started_at;
+  int mpi_processes = 0;
 };
 
 using StatusCounts = std::array<size_t, kStatusNames.size()>;

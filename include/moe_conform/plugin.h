@@ -80,6 +80,28 @@ typedef struct moe_attribute {
   const char* text;   /* the value as text, for every kind */
 } moe_attribute;
 
+/* ---- Communication between ranks ---- */
+
+enum { MOE_SUM = 0, MOE_PRODUCT = 1, MOE_MAX = 2, MOE_MIN = 3 }; /* as in ncclRedOp_t */
+
+/* NCCL's calls, under NCCL's rules, on whichever transport the run uses. Each returns MOE_OK or
+ * MOE_ERROR. After an error, return from run: the harness knows the cause and reports it. */
+typedef struct moe_communicator moe_communicator;
+struct moe_communicator {
+  size_t struct_size;
+  void* nccl; /* the ncclComm_t, which is non-blocking; NULL on other transports */
+  int (*send)(const moe_communicator* self, const void* from, size_t count, moe_dtype dtype,
+              int peer, void* stream);
+  int (*receive)(const moe_communicator* self, void* to, size_t count, moe_dtype dtype, int peer,
+                 void* stream);
+  int (*all_reduce)(const moe_communicator* self, const void* from, void* to, size_t count,
+                    moe_dtype dtype, int reduction, void* stream);
+  int (*group_start)(const moe_communicator* self);
+  int (*group_end)(const moe_communicator* self);
+  /* Waits for the stream. Unlike cudaStreamSynchronize, it gives up when a peer is lost. */
+  int (*synchronize)(const moe_communicator* self, void* stream);
+};
+
 /* ---- One call ---- */
 
 typedef struct moe_call {
@@ -102,6 +124,8 @@ typedef struct moe_call {
 
   char* message; /* the reason for MOE_DECLINED or MOE_ERROR */
   size_t message_size;
+
+  const moe_communicator* communicator; /* given to run, if the case needs one */
 } moe_call;
 
 enum { MOE_OK = 0, MOE_DECLINED = 1, MOE_ERROR = 2 };
@@ -139,6 +163,8 @@ typedef struct moe_runtime {
   const char* (*synchronize)(void* stream);
   /* May be NULL. Marks a guard zone, so that a sanitizer reports the first access to it. */
   void (*set_forbidden)(void* memory, size_t bytes, int forbidden);
+  /* Needed only for NCCL: whether synchronize would have to wait. */
+  int (*is_busy)(void* stream);
 } moe_runtime;
 
 /* ---- The plug-in ---- */

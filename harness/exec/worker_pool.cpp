@@ -1,0 +1,93 @@
+#include "harness/exec/worker_pool.hpp"
+
+#include <fmt/format.h>
+#include <poll.h>
+
+#include "harness/exec/interrupt.hpp"
+
+namespace moe {
+namespace {
+
+// Lets a sanitizer or a profiler write its results, and NCCL shut down.
+constexpr std::chrono::milliseconds kExitGrace{5000};
+constexpr size_t kLongestLog = 8000;
+
+std::string who(const std::vector<size_t>& ranks, size_t world_size) {
+  if (world_size == 1) return "the worker";
+  return fmt::format("rank{} {}", ranks.size() == 1 ? "" : "s", fmt::join(ranks, ", "));
+}
+
+}  // namespace
+
+WorkerLost WorkerLost::dead(size_t rank, size_t world_size, const std::string& how) {
+  return {Status::kCrash, who({rank}, rank < world_size ? world_size : 0) + " " + how};
+}
+
+WorkerLost WorkerLost::late(const std::vector<size_t>& ranks, size_t world_size, double seconds) {
+  return {Status::kTimeout,
+          fmt::format("{} did not finish in {} s", who(ranks, world_size), seconds)};
+}
+
+std::optional<WorkerPool::Arrival> WorkerPool::next_message(size_t world_size,
+                                                            double wait_seconds) {
+  throw_if_interrupted();
+  std::optional<WorkerEvent> event = next_event(wait_seconds);
+  if (!event) return std::nullopt;
+  if (!event->log.empty()) {
+    std::string& log = logs_[event->rank] += event->log;
+    log.erase(0, log.size() - std::min(log.size(), kLongestLog));
+  }
+  if (!event->message) throw WorkerLost::dead(event->rank, world_size, event->ending);
+  return Arrival{event->rank, std::move(*event->message)};
+}
+
+void WorkerPool::stop(bool gently) {
+  for (const WorkerEvent& event : stop_all(gently)) logs_[event.rank] += event.log;
+}
+
+void LocalPool::start(size_t rank, WorkerOptions options) {
+  workers_[rank] = std::make_unique<WorkerProcess>(options);
+}
+
+void LocalPool::send(size_t rank, const Message& message) {
+  const auto worker = workers_.find(rank);
+  if (worker != workers_.end()) worker->second->channel().send(message);
+}
+
+std::optional<WorkerEvent> LocalPool::next_event(double wait_seconds) {
+  std::vector<pollfd> sockets;
+  sockets.reserve(workers_.size());
+  for (const auto& entry : workers_) sockets.push_back({entry.second->channel().socket, POLLIN, 0});
+  const timespec wait{0, static_cast<long>(wait_seconds * 1e9)};
+  const bool quiet = ppoll(sockets.data(), sockets.size(), &wait, nullptr) == 0;
+  auto socket = sockets.begin();
+  for (auto entry = workers_.begin(); entry != workers_.end(); ++entry, ++socket) {
+    WorkerProcess& worker = *entry->second;
+    // A child of the worker may hold its socket open, so silence does not mean that it lives.
+    if (socket->revents == 0 && !(quiet && worker.has_ended())) continue;
+    WorkerEvent event;
+    event.rank = entry->first;
+    if (poll(&*socket, 1, 0) > 0) event.message = worker.channel().receive();
+    if (!event.message) event.ending = worker.stop(kExitGrace);
+    event.log = worker.take_log();
+    if (!event.message) workers_.erase(entry);
+    return event;
+  }
+  return std::nullopt;
+}
+
+std::vector<WorkerEvent> LocalPool::stop_all(bool gently) {
+  // All are told first, since they may need each other to shut down.
+  for (const auto& entry : workers_) {
+    if (gently) entry.second->hang_up();
+  }
+  std::vector<WorkerEvent> last_words;
+  for (const auto& [rank, worker] : std::exchange(workers_, {})) {
+    std::string log = worker->take_log();
+    worker->stop(gently ? kExitGrace : std::chrono::milliseconds(0));
+    if (!log.empty()) last_words.push_back({rank, std::nullopt, {}, std::move(log)});
+  }
+  return last_words;
+}
+
+}  // namespace moe

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace moe {
+
+// The processes of an MPI launch. Nothing here blocks but starting and `finalize`.
+class Launch {
+ public:
+  struct Letter {
+    int from;
+    std::string bytes;
+  };
+
+  virtual ~Launch() = default;
+
+  virtual int process() const = 0;
+  virtual int processes() const = 0;
+  virtual int process_on_host() const = 0;
+  virtual int processes_on_host() const = 0;
+
+  // Letters between two processes arrive in order.
+  virtual void post(int to, std::string bytes) = 0;
+  virtual std::optional<Letter> poll() = 0;  // also moves posted letters along
+  virtual bool is_posting() const = 0;
+
+  // Every process must call it, so it is left out when one is lost.
+  virtual void finalize() = 0;
+};
+
+// MPI is in a library of its own, so that the program starts where MPI is not installed.
+struct MpiModule {
+  std::string (*version)();
+  std::unique_ptr<Launch> (*join)();
+};
+inline constexpr const char* kMpiModuleSymbol = "moe_conform_mpi_module";
+
+// Throws a machine error that says what is missing.
+const MpiModule& load_mpi_module();
+
+// The number of processes that mpirun or srun says it started; 1 if neither did.
+int launched_processes();
+
+// Throws a machine error if MPI is missing, or the processes do not see each other.
+std::unique_ptr<Launch> join_launch();
+
+}  // namespace moe

@@ -1,0 +1,39 @@
+// Under mpirun or srun, process 0 is the supervisor, and rank r's worker is a child of process
+// r mod N. The other processes only relay, so a plug-in's crash costs one case here too.
+#pragma once
+
+#include <set>
+
+#include "harness/exec/worker_pool.hpp"
+#include "harness/mpi/launch.hpp"
+
+namespace moe {
+
+class MpiPool : public WorkerPool {
+ public:
+  explicit MpiPool(Launch& launch) : launch_(launch) {}
+  MpiPool(const MpiPool&) = delete;
+  MpiPool& operator=(const MpiPool&) = delete;
+  ~MpiPool() override;  // ends the relays
+
+  void start(size_t rank, WorkerOptions options) override;
+  void send(size_t rank, const Message& message) override;
+  std::optional<WorkerEvent> next_event(double wait_seconds) override;
+  std::vector<WorkerEvent> stop_all(bool gently) override;
+  bool is_broken() const override { return !silent_.empty(); }
+
+  // The processes that did not answer when last asked.
+  const std::set<int>& silent_processes() const { return silent_; }
+
+ private:
+  int process_of(size_t rank) const { return static_cast<int>(rank) % launch_.processes(); }
+
+  Launch& launch_;
+  LocalPool own_workers_;
+  std::set<int> silent_;
+};
+
+// The main of every process but the first.
+int serve_as_relay(Launch& launch);
+
+}  // namespace moe
