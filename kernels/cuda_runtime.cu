@@ -75,6 +75,9 @@ const moe_runtime& runtime() {
     calls.synchronize = [](void* stream) {
       return text_of(cudaStreamSynchronize(as_stream(stream)));
     };
+    calls.is_busy = [](void* stream) {
+      return cudaStreamQuery(as_stream(stream)) == cudaErrorNotReady ? 1 : 0;
+    };
     return calls;
   }();
   return table;

@@ -10,4 +10,14 @@ void run_topk_select(const moe_call& call);
 int prepare_capacity_gate(moe_call& call);
 void run_capacity_gate(const moe_call& call);
 
+int prepare_permute(moe_call& call);
+void run_permute(const moe_call& call);
+
+int prepare_combine(moe_call& call);
+void run_combine(const moe_call& call);
+
+// global_scatter, global_gather and global_round_trip.
+int prepare_exchange(moe_call& call);
+void run_exchange(const moe_call& call);
+
 }  // namespace moe::kernels::MOE_BACKEND

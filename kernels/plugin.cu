@@ -15,6 +15,11 @@ struct Operation {
 constexpr Operation kOperations[] = {
     {"topk_select", prepare_topk_select, run_topk_select},
     {"capacity_gate", prepare_capacity_gate, run_capacity_gate},
+    {"permute", prepare_permute, run_permute},
+    {"combine", prepare_combine, run_combine},
+    {"global_scatter", prepare_exchange, run_exchange},
+    {"global_gather", prepare_exchange, run_exchange},
+    {"global_round_trip", prepare_exchange, run_exchange},
 };
 
 // No exception may cross the C interface.

@@ -1,7 +1,5 @@
 #include "reference/bounds.hpp"
 
-
-
 namespace moe::reference {
 namespace {
 
@@ -37,8 +35,6 @@ double compounded(double count, double unit) { return std::expm1(count * std::lo
 double relative_error_of_quotient(double denominator_error) {
   return denominator_error < 1 ? denominator_error / (1 - denominator_error) : 1 / kDoubleError;
 }
-
-
 
 Row exp_or_zero(const Row& exponents) {
   return (exponents < -kLargestExponent - 100).select(0, exponents.min(kLargestExponent).exp());
@@ -93,7 +89,8 @@ Operand Arithmetic::operand(Matrix values) const {
   Operand result{{},
                  values.cwiseAbs(),
                  (values.array() != 0).cast<double>().rowwise().sum(),
-                 !all_fit(compute_), all_fit(Format::named("tf32"))};
+                 !all_fit(compute_),
+                 all_fit(Format::named("tf32"))};
   result.value = std::move(values);
   return result;
 }
@@ -220,9 +217,10 @@ Scores Arithmetic::sigmoid(const Logits& logits) const {
   const Row value = logistic(z);
   const Row of_tanh = (value >= kLeastTanhSigmoid).cast<double>() * kUnit;
   const BoundedRow bounded{value, (logistic(z - slack) * (1 - after_exp)).min(value - of_tanh),
-                          (logistic(z + slack) * (1 + after_exp)).max(value + of_tanh)};
+                           (logistic(z + slack) * (1 + after_exp)).max(value + of_tanh)};
   // exp(-z) overflows f16 while the score is still a subnormal of it.
-  Scores scores = with_underflow(bounded, bounded, std::max(2 * compute_.underflow, 1 / compute_.largest));
+  Scores scores =
+      with_underflow(bounded, bounded, std::max(2 * compute_.underflow, 1 / compute_.largest));
   scores.exponents = {z, slack + after_exp};
   return scores;
 }
@@ -242,7 +240,8 @@ double Arithmetic::recovery_error(const Bounded& score, double bias) const {
   const double size = score.magnitude();
   if (bias == 0 || std::isinf(size)) return 0;
   // The rounded bias is itself a candidate for the rounded key, which limits what can be lost.
-  return std::min(size + operand_error(bias), compute_.unit * (size + std::abs(bias))) + compute_.unit * size;
+  return std::min(size + operand_error(bias), compute_.unit * (size + std::abs(bias))) +
+         compute_.unit * size;
 }
 
 Bounded Arithmetic::share(const Bounded& part, const Bounded& rest, double terms) const {
@@ -254,6 +253,27 @@ Bounded Arithmetic::share(const Bounded& part, const Bounded& rest, double terms
   // One more unit covers the 1e-20 that frameworks add to a sum of at least 1e-12.
   const double error = relative_error_of_quotient(sum_error(terms)) + division_error() + kUnit;
   return exact.widened(error, compute_.underflow).at_least(0);
+}
+
+BoundedRow Arithmetic::weighted_sum(const Row& weights, const Matrix& rows) const {
+  Row value = Row::Zero(rows.cols());
+  Row magnitude = value;
+  Row error = value;
+  for (Eigen::Index j = 0; j < rows.rows(); ++j) {
+    const Logits row = operands(rows.row(j));
+    const double weight = std::abs(weights[j]);
+    const Row size = weight * row.value.abs();
+    const Row most = (weight + operand_error(weights[j])) * (row.value.abs() + row.error);
+    value += weights[j] * row.value;
+    magnitude += most;
+    // The product and the addition may each underflow.
+    error += most - size + 2 * compute_.underflow;
+  }
+  // One rounding of a term's product, and one for each addition that it passes through.
+  error += compounded(static_cast<double>(rows.rows()), compute_.unit) * magnitude;
+  const auto overflows = magnitude + error > compute_.largest;
+  return {value, overflows.select(-kInfinity, value - error),
+          overflows.select(kInfinity, value + error)};
 }
 
 Bounded Arithmetic::scaled_sum(const Bounded& sum, double terms, double scale) const {

@@ -93,6 +93,9 @@ class Arithmetic {
   // part / (part + rest), for scores that are not negative, in a sum of `terms`.
   Bounded share(const Bounded& part, const Bounded& rest, double terms) const;
 
+  // The sum over j of weights[j] * rows.row(j), in any order and wholly in `compute`.
+  BoundedRow weighted_sum(const Row& weights, const Matrix& rows) const;
+
   // `scale` times a sum of `terms` that are not negative, with a few more roundings for the mean.
   Bounded scaled_sum(const Bounded& sum, double terms, double scale) const;
 

@@ -14,7 +14,8 @@ Row random_logits(std::mt19937& random) {
   Row logits(1 + random() % 128);
   const double spread = 1 + static_cast<double>(random() % 40);
   for (double& z : logits) {
-    z = static_cast<float>(std::clamp(spread * (static_cast<double>(random()) * 0x1p-31 - 1), -10.0, 10.0));
+    z = static_cast<float>(
+        std::clamp(spread * (static_cast<double>(random()) * 0x1p-31 - 1), -10.0, 10.0));
   }
   return logits;
 }
@@ -34,12 +35,15 @@ TEST(Bounds, SoftmaxAdmitsOtherFormulas) {
   constexpr float kLog2E = 1.44269504F;
   std::mt19937 random;
   for (int trial = 0; trial < 300; ++trial) {
-    const Row logits = (random_logits(random) + (trial % 3 == 0 ? 60 : 0)).cast<float>().cast<double>();
+    const Row logits =
+        (random_logits(random) + (trial % 3 == 0 ? 60 : 0)).cast<float>().cast<double>();
     const Scores scores = in_f32().softmax(in_f32().operands(logits));
     const auto largest = static_cast<float>(logits.maxCoeff());
     float unshifted_sum = 0;
     float prescaled_sum = 0;
-    const auto prescaled = [&](float z) { return std::exp2(std::fma(z, kLog2E, -largest * kLog2E)); };
+    const auto prescaled = [&](float z) {
+      return std::exp2(std::fma(z, kLog2E, -largest * kLog2E));
+    };
     for (const double z : logits) {
       unshifted_sum += std::exp(static_cast<float>(z));
       prescaled_sum += prescaled(static_cast<float>(z));

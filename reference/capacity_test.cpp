@@ -7,8 +7,8 @@ namespace {
 
 using Capacities = std::vector<int64_t>;
 
-Capacities capacities(CapacityRule rule, double factor, int64_t tokens, int64_t experts, int64_t k = 1,
-                      int64_t ranks = 1) {
+Capacities capacities(CapacityRule rule, double factor, int64_t tokens, int64_t experts,
+                      int64_t k = 1, int64_t ranks = 1) {
   return legal_capacities({std::nullopt, factor, rule, 0, k, experts, ranks}, tokens);
 }
 

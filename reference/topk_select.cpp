@@ -106,13 +106,17 @@ std::vector<Bounded> TopkRow::renormalized(std::span<const int64_t> chosen) cons
 double TopkRow::most_of_tiny_sum(std::span<const int64_t> chosen, size_t slot) const {
   const Format& format = arithmetic_.format();
   const int64_t expert = chosen[slot];
-  if (std::ranges::all_of(chosen, [&](int64_t e) { return scores_.relative.value[e] < kLeastInDouble; })) {
+  if (std::ranges::all_of(chosen,
+                          [&](int64_t e) { return scores_.relative.value[e] < kLeastInDouble; })) {
     double others = 0;
     for (const int64_t e : chosen) {
       if (e != expert) others += std::exp(scores_.exponents[e].lo - scores_.exponents[expert].hi);
     }
     // NaN stands for 0/0, between experts at -inf.
-    return arithmetic_.share(Bounded::exactly(1), Bounded::exactly(std::isnan(others) ? 0 : others), static_cast<double>(chosen.size())).hi;
+    return arithmetic_
+        .share(Bounded::exactly(1), Bounded::exactly(std::isnan(others) ? 0 : others),
+               static_cast<double>(chosen.size()))
+        .hi;
   }
   Bounded own = scores_.relative[expert];
   const double half_step = format.least_step() / 2;

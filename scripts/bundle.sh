@@ -46,6 +46,8 @@ for library in "${libraries[@]}"; do
     done
   fi
 done
+# It loads only where the machine has the same MPI, and nothing else needs it.
+if [[ -f $root/build/libmoe-conform-mpi.so ]]; then cp "$root/build/libmoe-conform-mpi.so" "$bundle/lib/"; fi
 install "$root/scripts/bundle/launcher" "$bundle/moe-conform"
 install "$root/scripts/bundle/gpu-check.sh" "$bundle/"
 cp -r "$root/README.md" "$root/docs" "$root/include" "$bundle/"

@@ -1,6 +1,7 @@
 #include "suites/catalog.hpp"
 
 #include "suites/gates/capacity_gate.hpp"
+#include "suites/scatter/operations.hpp"
 #include "suites/topk/topk_select.hpp"
 
 namespace moe {
@@ -9,12 +10,17 @@ namespace moe {
 namespace grids {
 extern const char* const gates;
 extern const char* const topk;
+extern const char* const scatter;
 }  // namespace grids
 
 const Catalog& catalog() {
   static const Catalog all{{
       {"gates", {&gates::operation()}, grids::gates},
       {"topk", {&topk::operation()}, grids::topk},
+      {"scatter",
+       {&scatter::permute(), &scatter::combine(), &scatter::global_scatter(),
+        &scatter::global_gather(), &scatter::global_round_trip()},
+       grids::scatter},
   }};
   return all;
 }

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -101,6 +102,28 @@ def names(*arguments):
 
 def without_times(cases):
     return {case["name"]: {**case, "seconds": 0} for case in cases}
+
+
+def digests(run):
+    return {case["name"]: (case["input_digest"], case["outputs"]) for case in run.cases}
+
+
+def processes_with(marker):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        try:
+            if marker.encode() in path.read_bytes():
+                found.append(path.parent.name)
+        except OSError:
+            continue
+    return found
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def write_case(path, op, attrs, tensors, **metadata):

@@ -57,6 +57,7 @@ def test_gpu_check_without_a_gpu_says_so(bundle, tmp_path):
 def test_gpu_check_collects_reports_and_heeds_the_sanitizer(bundle, tmp_path, report, code):
     run, files = gpu_check(bundle, tmp_path, "--impl", "cuda-sim", report=report)
     assert run.code == code, run.out
+    assert b"two NCCL ranks on one GPU: could not run" in files["summary.txt"]
     for name in ("quick.json", "memcheck.json", "racecheck.json", "synccheck.json"):
         (tmp_path / name).write_bytes(files[name])
         assert read_report(tmp_path / name)["summary"]["pass"] > 0

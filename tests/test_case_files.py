@@ -31,11 +31,11 @@ def test_wrong_answers_fail():
 
 
 def test_our_kernels_pass_on_the_frameworks_inputs():
-    assert set(judge("replay", VECTORS).statuses) == {"pass", "unsupported"}
+    assert set(judge("replay", VECTORS).statuses) == {"pass"}
 
 
 def test_export_replay_and_check_agree_with_a_run(tmp_path):
-    selection = ["--filter", "*/layouts/*", "--seed", 3]
+    selection = ["--filter", "*/layouts/*", "--filter", "*/gather/*", "--seed", 3]
     assert call("export", *selection, "--dir", tmp_path / "in").code == 0
     replayed = judge("replay", tmp_path / "in", "--dir", tmp_path / "out")
     checked = judge("check", tmp_path / "out")
@@ -44,7 +44,7 @@ def test_export_replay_and_check_agree_with_a_run(tmp_path):
         return {c["name"]: (c["status"], c["input_digest"], c["outputs"]) for c in run.cases}
 
     assert essence(judge(*selection)) == essence(replayed) == essence(checked)
-    for case in checked.cases:
+    for case in (case for case in checked.cases if "/layouts/" in case["name"]):
         with safe_open(case["file"], "np") as file:
             assert file.get_tensor("out.ids").dtype == np.int32
             assert json.loads(file.metadata()["layouts"])

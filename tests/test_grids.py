@@ -8,7 +8,9 @@ NAMES = [f"topk/mine/tokens={t},experts=8,k={k}" for t in (3, 5) for k in (1, 2)
 
 
 def grid(**family):
-    return json.dumps({"suite": "topk", "families": [{"name": "mine", "axes": AXES, **family}]}, indent=1)
+    return json.dumps(
+        {"suite": "topk", "families": [{"name": "mine", "axes": AXES, **family}]}, indent=1
+    )
 
 
 def saved(tmp_path, text):

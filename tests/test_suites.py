@@ -6,7 +6,7 @@ import itertools
 import pytest
 from support import call, judge, names, without_times
 
-SUITES = ["gates", "topk"]
+SUITES = ["gates", "topk", "scatter"]
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +78,13 @@ def test_fastdeploy_grid_is_in_the_default_level_and_fusing_keeps_the_data(quick
     assert len({case["input_digest"] for case in cases}) == 4
 
 
+def test_paddle_grid_is_in_the_default_level(quick):
+    axes = ("ranks", "experts", "hidden", "most_rows", "load", "dtype", "index_dtype")
+    cases = family(quick, "scatter/paddle/")
+    assert values(cases, *axes) == {(2, 4, 2, 3, "positive", "f32", "i64")}
+    assert [case["operation"] for case in cases] == ["global_scatter", "global_gather"]
+
+
 def test_each_level_holds_the_one_before():
     levels = [set(names("--level", level)) for level in ("quick", "full", "nightly")]
     assert levels[0] < levels[1] < levels[2]
@@ -93,7 +100,7 @@ def test_a_sample_of_the_full_level_passes():
 # here or add a line for it; a changed line is a break, or needs a new generator version.
 @pytest.mark.parametrize(
     ("suite", "of_names", "of_inputs"),
-    [("gates", "@", "@"), ("topk", "@", "@")],
+    [("gates", "b9d532026410", "d0619161589d"), ("topk", "0a87de919241", "8124fa42a228"), ("scatter", "9718a64f74c5", "6875ac445a91")],
 )
 def test_released_names_and_inputs_stay(quick, suite, of_names, of_inputs):
     def digest(words):

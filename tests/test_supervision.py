@@ -3,33 +3,24 @@
 import os
 import signal
 import subprocess
-import time
 import uuid
-from pathlib import Path
 
 import pytest
-from support import PROGRAM, TINY, VARIANTS, call, environment, judge, play, read_report
+from support import (
+    PROGRAM,
+    TINY,
+    VARIANTS,
+    call,
+    environment,
+    judge,
+    play,
+    processes_with,
+    read_report,
+    wait_until,
+)
 
 # The plug-in misbehaves where k is 2.
 THREE_CASES = [f"--filter=topk/tiny/tokens=4,experts=8,k={k}" for k in (1, 2, 3)] + ["--jobs=1"]
-
-
-def processes_with(marker):
-    found = []
-    for path in Path("/proc").glob("[0-9]*/environ"):
-        try:
-            if marker.encode() in path.read_bytes():
-                found.append(path.parent.name)
-        except OSError:
-            continue
-    return found
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize(("variant", "reason"), [("crashes", "signal 11"), ("exits", "status 0")])

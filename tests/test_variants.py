@@ -31,6 +31,17 @@ MUTANTS = [
     ("noise_multiplied", "gates", "scores"),
     ("undeclared_tf32", "gates", "scores"),
     ("aux_loss_after_drop", "gates", "aux_loss"),
+    ("budget_not_shared", "gates", "capacity_exceeded"),
+    ("highest_rank_first", "gates", "drop_order"),
+    ("capacity_of_the_asker", "gates", "dropped_with_room"),
+    ("narrow_offsets", "scatter", "rows"),
+    ("dropped_goes_to_last", "scatter", "route_of_row"),
+    ("sums_dropped_routes", "scatter", "y"),
+    ("loses_repeated_ids", "scatter", "route_of_row"),
+    ("scans_1024_experts", "scatter", "padded_total"),
+    ("unstable", "scatter", "stable_order"),
+    ("other_layout", "scatter", "x"),
+    ("idle_rank_returns_early", "scatter", "communication"),
 ]
 
 
@@ -56,8 +67,19 @@ def test_the_highest_index_fails_only_the_strict_contract():
 
 def test_a_failure_explains_itself_and_its_command_reruns_it():
     env = environment("bias_in_weights")
-    run = judge("--impl", VARIANTS, "--level", "full", "--seed", 5, "--shard", "1/40",
-                "--filter", "topk/rules_product/*bias=small*", env=env)
+    run = judge(
+        "--impl",
+        VARIANTS,
+        "--level",
+        "full",
+        "--seed",
+        5,
+        "--shard",
+        "1/40",
+        "--filter",
+        "topk/rules_product/*bias=small*",
+        env=env,
+    )
     case = next(case for case in run.cases if case["status"] == "fail")
     failure = case["failures"][0]
     assert set(failure["where"]) == {"token", "slot"}
@@ -66,8 +88,14 @@ def test_a_failure_explains_itself_and_its_command_reruns_it():
     again = subprocess.run(case["rerun"], shell=True, capture_output=True, text=True, env=env)
     assert again.returncode == 1
     assert "1 of 1 cases" in again.stdout
-    for part in (failure["message"], f"got {failure['got']}", f"wanted {failure['wanted']}",
-                 "bound ", f"(and {failure['more']} more)", case["rerun"]):
+    for part in (
+        failure["message"],
+        f"got {failure['got']}",
+        f"wanted {failure['wanted']}",
+        "bound ",
+        f"(and {failure['more']} more)",
+        case["rerun"],
+    ):
         assert part in again.stdout
 
 

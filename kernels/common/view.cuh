@@ -47,6 +47,13 @@ __device__ __forceinline__ float to_float(float value) { return value; }
 __device__ __forceinline__ float to_float(__half value) { return __half2float(value); }
 __device__ __forceinline__ float to_float(__nv_bfloat16 value) { return __bfloat162float(value); }
 
+__device__ __forceinline__ void assign(double& to, float value) { to = value; }
+__device__ __forceinline__ void assign(float& to, float value) { to = value; }
+__device__ __forceinline__ void assign(__half& to, float value) { to = __float2half_rn(value); }
+__device__ __forceinline__ void assign(__nv_bfloat16& to, float value) {
+  to = __float2bfloat16_rn(value);
+}
+
 // Calls `action` with a value of the view's float type. The branch is the same in all threads.
 template <class Action>
 __device__ __forceinline__ auto with_float_type(const View& view, Action action) {
@@ -86,6 +93,16 @@ __device__ __forceinline__ void load_piece(const T* address, float* to) {
   memcpy(static_cast<void*>(values), &bits, sizeof(bits));
 #pragma unroll
   for (int i = 0; i < kPerVector<T>; ++i) to[i] = to_float(values[i]);
+}
+
+template <class T>
+__device__ __forceinline__ void store_piece(T* address, const float* from) {
+  T values[kPerVector<T>];
+#pragma unroll
+  for (int i = 0; i < kPerVector<T>; ++i) assign(values[i], from[i]);
+  uint4 bits;
+  memcpy(&bits, values, sizeof(bits));
+  store_vector(address, bits);
 }
 
 }  // namespace moe::kernels::MOE_BACKEND

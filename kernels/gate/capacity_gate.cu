@@ -88,11 +88,16 @@ struct Plan {
   }
 
   void plan_admission(const moe_call& call, Workspace& workspace) {
-    // A token asks an expert at most once.
-    admission.limited = gate.capacity >= 0 && gate.capacity < gate.tokens;
+    // A token asks an expert at most once. With a shared budget, all ranks must decide alike.
+    const bool shared = call.world_size > 1 && small_integer(call, "shared") != 0;
+    admission.limited = gate.capacity >= 0 && (shared || gate.capacity < gate.tokens);
     if (!admission.limited) return;
     admission.order = plan_route_order(gate.ids, gate.tokens, gate.k, gate.experts,
                                        moe_is(&call, "drop", "slot") != 0, workspace);
+    if (shared) {
+      admission.quotas = workspace.take<int32_t>(gate.experts);
+      admission.requests = workspace.take<int32_t>(gate.experts);
+    }
     if (moe_is(&call, "drop", "weight") == 0) return;
     admission.least_keys = workspace.take<uint64_t>(gate.experts);
     admission.queued_keys = workspace.take<uint64_t>(admission.order.routes());
@@ -109,9 +114,7 @@ int prepare_capacity_gate(moe_call& call) {
   if (shape[0] * small_integer(call, "k") > kMaxRoutes) {
     return moe_report(&call, MOE_DECLINED, "over 2^30 routes");
   }
-  if (call.world_size > 1 && small_integer(call, "shared") != 0) {
-    return moe_report(&call, MOE_DECLINED, "a capacity shared by several ranks");
-  }
+
   call.workspace_bytes = Plan(call).workspace_bytes;
   return MOE_OK;
 }
@@ -121,6 +124,7 @@ void run_capacity_gate(const moe_call& call) {
   if (plan.projection.x.present) launch_projection(call.stream, plan.projection);
   launch_route(call.stream, plan.gate);
   if (plan.admission.limited) launch_route_order(call.stream, plan.admission.order);
+  if (plan.admission.quotas != nullptr) share_capacity(call, plan.gate, plan.admission);
   if (plan.admission.least_keys != nullptr)
     launch_least_keys(call.stream, plan.gate, plan.admission);
   launch_drop(call.stream, plan.gate, plan.admission);

@@ -13,7 +13,7 @@ __device__ __forceinline__ bool is_kept(const Gate& g, const Admission& a, int t
   if (g.draw.present && slot == 1 && 2 * weight < load_real(g.draw, 0, token)) return false;
   if (!a.limited) return true;
   if (a.least_keys != nullptr) return sort_key(to_ordered(weight), route) >= a.least_keys[expert];
-  return a.order.place(route, expert) < g.capacity;
+  return a.order.place(route, expert) < (a.quotas != nullptr ? a.quotas[expert] : g.capacity);
 }
 
 // One atomic for all lanes that name an expert; -1 names none. Integer sums have no order.

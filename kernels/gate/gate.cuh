@@ -40,6 +40,9 @@ struct Gate {
 struct Admission {
   bool limited;
   RouteOrder order;
+  // Set only under a budget that ranks share: how many routes to each expert this rank may keep.
+  int32_t* quotas;
+  int32_t* requests;  // [ranks, local experts]; then the grants
   // Set only when the largest weights stay: the least sort key that each expert keeps.
   uint64_t* least_keys;
   uint64_t* queued_keys;  // [routes], grouped by expert
@@ -59,6 +62,7 @@ struct Projection {
 // In the order in which they run.
 void launch_projection(void* stream, const Projection& projection);
 void launch_route(void* stream, const Gate& gate);
+void share_capacity(const moe_call& call, const Gate& gate, const Admission& admission);
 void launch_least_keys(void* stream, const Gate& gate, const Admission& admission);
 void launch_drop(void* stream, const Gate& gate, const Admission& admission);
 

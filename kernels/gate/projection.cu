@@ -94,8 +94,8 @@ auto kernel_for(const Projection& p) -> void (*)(Projection) {
 void launch_projection(void* stream, const Projection& projection) {
   const int64_t tiles =
       divide_up(projection.tokens, kTileTokens) * divide_up(projection.experts, kTileExperts);
-  launch(stream, {divide_up(tiles, kProjectionThreads / kWarpSize), kProjectionThreads}, kernel_for(projection),
-         projection);
+  launch(stream, {divide_up(tiles, kProjectionThreads / kWarpSize), kProjectionThreads},
+         kernel_for(projection), projection);
 }
 
 }  // namespace moe::kernels::MOE_BACKEND

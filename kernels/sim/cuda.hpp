@@ -62,6 +62,16 @@ inline float __bfloat162float(__nv_bfloat16 value) {
   return __uint_as_float(unsigned{value.bits} << 16U);
 }
 
+inline __half __float2half_rn(float value) {
+  return {std::bit_cast<uint16_t>(static_cast<_Float16>(value))};
+}
+
+inline __nv_bfloat16 __float2bfloat16_rn(float value) {
+  const unsigned bits = __float_as_uint(value);
+  return {static_cast<uint16_t>(std::isnan(value) ? 0x7FFFU
+                                                  : (bits + 0x7FFFU + (bits >> 16U & 1U)) >> 16U)};
+}
+
 // ---- Atomics: a thread is never interrupted between two waits ----
 
 template <class T>

@@ -86,8 +86,8 @@ class GridRunner {
 
   // The fiber is abandoned, so its frames must own nothing.
   [[noreturn]] void fail(const char* what, Site site) {
-    error_ += std::string(what) + " (thread " + std::to_string(running_) + " of block " + std::to_string(block_) +
-             ", at " + to_string(site) + ")";
+    error_ += std::string(what) + " (thread " + std::to_string(running_) + " of block " +
+              std::to_string(block_) + ", at " + to_string(site) + ")";
     fibers[running_]->switch_to(host_);
     std::abort();
   }

@@ -100,6 +100,7 @@ const moe_runtime& runtime() {
       .synchronize = synchronize,
       .set_forbidden = [](void* memory, size_t bytes,
                           int forbidden) { set_forbidden(memory, bytes, forbidden != 0); },
+      .is_busy = nullptr,
   };
   return table;
 }

@@ -29,7 +29,9 @@ class TestDevice {
     return error != nullptr ? error : "";
   }
 
-  void start_copy(Values& to) const { check(runtime().copy_to_host(to.data(), buffer, kBytes, stream)); }
+  void start_copy(Values& to) const {
+    check(runtime().copy_to_host(to.data(), buffer, kBytes, stream));
+  }
 
   template <class... Parameters, class... Arguments>
   std::string error_of(void (*kernel)(int*, Parameters...), Arguments... arguments) const {
@@ -82,7 +84,9 @@ TEST(Simulator, ReversedOrderExposesARaceThatForwardOrderHides) {
   EXPECT_NE(TestDevice("reversed").result_of(broadcast_twice, 0, 1), right);
 }
 
-__global__ void note_turns(int* out) { out[1 + atomicAdd(out, 1) % (kTestThreads - 1)] = thread_id(); }
+__global__ void note_turns(int* out) {
+  out[1 + atomicAdd(out, 1) % (kTestThreads - 1)] = thread_id();
+}
 
 TEST(Simulator, ARandomScheduleRepeatsForOneSeed) {
   const auto turns = [](const char* schedule) {
@@ -105,12 +109,14 @@ TEST(Simulator, ReportsADivergentBarrierWithItsLine) {
   for (const bool meet_later : {false, true}) {
     const std::string error = TestDevice().error_of(skip_barrier, meet_later);
     EXPECT_TRUE(error.starts_with("divergent barrier")) << error;
-    EXPECT_NE(error.find("simulator_test.cpp:" + std::to_string(kDivergentLine)), std::string::npos) << error;
+    EXPECT_NE(error.find("simulator_test.cpp:" + std::to_string(kDivergentLine)), std::string::npos)
+        << error;
   }
 }
 
 __global__ void split_warp(int* out) {
-  out[thread_id()] = lane_id() < 5 ? __shfl_sync(kAllLanes, 1, 0) : static_cast<int>(__ballot_sync(kAllLanes, 1));
+  out[thread_id()] =
+      lane_id() < 5 ? __shfl_sync(kAllLanes, 1, 0) : static_cast<int>(__ballot_sync(kAllLanes, 1));
 }
 
 TEST(Simulator, ReportsADivergentWarpCollective) {
@@ -121,14 +127,15 @@ __global__ void use_collectives(int* out) {
   const int lane = lane_id();
   if (lane >= 24) return;  // exited lanes may stay in a mask
   const auto as_int = [](unsigned bits) { return static_cast<int>(bits); };
-  const std::array results{__shfl_sync(kAllLanes, lane, 1, 8),
-                           __shfl_xor_sync(kAllLanes, lane, 3),
-                           __shfl_up_sync(kAllLanes, lane, 3, 8),
-                           __shfl_down_sync(kAllLanes, lane, 2),
-                           as_int(__ballot_sync(kAllLanes, lane % 8 == 0 ? 2 : 0)),
-                           as_int(__match_any_sync(kAllLanes, lane / 4)),
-                           as_int(__reduce_max_sync(kAllLanes, static_cast<unsigned>(lane))),
-                           as_int(__reduce_add_sync(0xFFU << (lane & 24), static_cast<unsigned>(lane)))};
+  const std::array results{
+      __shfl_sync(kAllLanes, lane, 1, 8),
+      __shfl_xor_sync(kAllLanes, lane, 3),
+      __shfl_up_sync(kAllLanes, lane, 3, 8),
+      __shfl_down_sync(kAllLanes, lane, 2),
+      as_int(__ballot_sync(kAllLanes, lane % 8 == 0 ? 2 : 0)),
+      as_int(__match_any_sync(kAllLanes, lane / 4)),
+      as_int(__reduce_max_sync(kAllLanes, static_cast<unsigned>(lane))),
+      as_int(__reduce_add_sync(0xFFU << (lane & 24), static_cast<unsigned>(lane)))};
   if (thread_id() == 10) std::ranges::copy(results, out);
 }
 
@@ -155,12 +162,15 @@ TEST(Simulator, ErrorsAreSticky) {
   EXPECT_STREQ(runtime().fill(device.buffer, 0, 4, device.stream), "uncorrectable ECC error");
 }
 
-__global__ void load_misaligned(int* out) { out[0] = static_cast<int>(load_vector<uint4>(out + 1).x); }
+__global__ void load_misaligned(int* out) {
+  out[0] = static_cast<int>(load_vector<uint4>(out + 1).x);
+}
 
 TEST(Simulator, EnforcesTheLimitsOfAGpu) {
   const TestDevice device;
   EXPECT_THROW(launch(device.stream, {1, 1025}, write_at, device.buffer, 0), std::runtime_error);
-  EXPECT_THROW(launch(device.stream, {1, 32, 49153}, write_at, device.buffer, 0), std::runtime_error);
+  EXPECT_THROW(launch(device.stream, {1, 32, 49153}, write_at, device.buffer, 0),
+               std::runtime_error);
   EXPECT_THROW(launch(nullptr, {1, 32}, write_at, device.buffer, 0), std::runtime_error);
   EXPECT_NE(runtime().fill(device.buffer, 0, TestDevice::kBytes + 1, device.stream), nullptr);
   EXPECT_TRUE(device.error_of(load_misaligned).starts_with("misaligned load"));
@@ -170,7 +180,9 @@ TEST(Simulator, ConvertsEveryHalfExactly) {
   for (uint32_t bits = 0; bits <= UINT16_MAX; ++bits) {
     const auto wanted = static_cast<float>(std::bit_cast<_Float16>(static_cast<uint16_t>(bits)));
     const float got = __half2float({static_cast<uint16_t>(bits)});
-    ASSERT_TRUE(std::isnan(wanted) ? std::isnan(got) : __float_as_uint(got) == __float_as_uint(wanted)) << bits;
+    ASSERT_TRUE(std::isnan(wanted) ? std::isnan(got)
+                                   : __float_as_uint(got) == __float_as_uint(wanted))
+        << bits;
   }
 }
 

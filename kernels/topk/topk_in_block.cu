@@ -5,7 +5,7 @@ namespace moe::kernels::MOE_BACKEND {
 namespace {
 
 __device__ __forceinline__ void exclude_groups_in_block(const Topk& p, unsigned* keys,
-                                                     uint64_t* sorted) {
+                                                        uint64_t* sorted) {
   const int group_size = p.experts / p.groups;
   __syncthreads();
   block_sort(sorted, p.groups, [&](int group) {

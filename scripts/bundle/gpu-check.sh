@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs the quick level on the GPU, then a sample under compute-sanitizer if that is installed, in
-# under 8 minutes. Leaves one archive of reports and logs.
+# Runs the quick level on the GPU, two NCCL ranks on one GPU, and a sample under compute-sanitizer
+# if that is installed, in under 8 minutes. Leaves one archive of reports and logs.
 # Usage: gpu-check.sh [--out FOLDER] [--impl NAME] [--nccl PATH]
 set -uo pipefail
 
@@ -22,7 +22,8 @@ done
 # Each step may take 5 s more to end, and all together stay below 480 s.
 probe_seconds=15
 quick_seconds=190
-sanitizer_seconds=${MOE_CONFORM_SANITIZER_SECONDS:-45}
+nccl_seconds=70
+sanitizer_seconds=45
 
 name=gpu-check-$(date -u +%Y%m%dT%H%M%SZ)
 results=$out/$name
@@ -41,12 +42,30 @@ find_sanitizer() {
   PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin:/usr/local/cuda/bin command -v compute-sanitizer
 }
 
+# Two real NCCL ranks on one GPU. NCCL does not promise that this works, so only a wrong answer
+# counts as a failure.
+try_two_nccl_ranks() {
+  local visible=${CUDA_VISIBLE_DEVICES:-0} status
+  CUDA_VISIBLE_DEVICES=${visible%%,*} step nccl $nccl_seconds "$program" --impl "$impl" \
+    ${nccl[@]+"${nccl[@]}"} --transport nccl --timeout 25 --json "$results/nccl.json" \
+    --filter 'scatter/paddle/*' --filter 'scatter/back_to_back/*,ranks=2,*'
+  status=$?
+  if ((status == 0)); then
+    note "two NCCL ranks on one GPU: passed"
+  elif grep -q '^fail ' "$results/nccl.log"; then
+    note "two NCCL ranks on one GPU: FAILED; see nccl.log"
+    verdict=1
+  else
+    note "two NCCL ranks on one GPU: could not run, with status $status; see nccl.log"
+  fi
+}
+
 # Running out of time is expected here. Finding an error, or finishing no case, is not.
 sanitize() {
   local tool=$1 shard=$2 status passed
   step "$tool" "$sanitizer_seconds" "$sanitizer" --tool "$tool" --target-processes all \
     --error-exitcode 86 "$program" --impl "$impl" ${nccl[@]+"${nccl[@]}"} --no-guards --shard "$shard" \
-    --timeout 3600 --json "$results/$tool.json"
+    --transport local --timeout 3600 --json "$results/$tool.json"
   status=$?
   passed=$(grep -c '^pass ' "$results/$tool.log")
   if grep -qE '^========= +(Invalid|Error|Uninitialized|Barrier error|Program hit|at )|^(fail|crash) ' \
@@ -70,6 +89,8 @@ case $verdict in
   2 | 3) note "quick level on $impl: could not run" ;;
   *) note "quick level on $impl: FAILED with status $verdict" && verdict=1 ;;
 esac
+
+if ((verdict <= 1)); then try_two_nccl_ranks; fi
 
 if ((verdict > 1)); then
   note "compute-sanitizer: not run"

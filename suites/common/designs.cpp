@@ -146,8 +146,9 @@ Field float_dtype_axis(std::string name) {
   return Field::choice(std::move(name), {"f32", "f16", "bf16", "f64"});
 }
 
-Field layout_axis() {
-  return Field::choice("layout", {"packed", "padded", "odd_stride", "unaligned", "transposed"});
+Field layout_axis(std::string name) {
+  return Field::choice(std::move(name),
+                       {"packed", "padded", "odd_stride", "unaligned", "transposed"});
 }
 
 std::vector<std::string> finite_logit_designs() { return design_names(true); }
@@ -182,13 +183,13 @@ Tensor design_logits(const Settings& axes, int64_t tokens, const RandomStream& r
   });
 }
 
-void apply_layout(const Settings& axes, CaseData& data) {
+void apply_layout(const std::string& kind, CaseData& data) {
   for (const auto& entry : data.ranks.front().inputs) {
     // One layout serves all ranks, so it is made for the largest.
     Shape largest = entry.second.shape();
     for (const RankData& rank : data.ranks)
       largest = std::max(largest, rank.inputs.at(entry.first).shape());
-    const Layout layout = layout_for(axes.text("layout"), largest);
+    const Layout layout = layout_for(kind, largest);
     if (layout != Layout::packed(largest)) data.layouts[entry.first] = layout;
   }
 }

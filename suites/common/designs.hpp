@@ -27,7 +27,7 @@ Tensor uniform_tensor(DType dtype, const Shape& shape, RandomStream random, doub
 Field tokens_axis();
 Field experts_axis();
 Field float_dtype_axis(std::string name);
-Field layout_axis();
+Field layout_axis(std::string name = "layout");
 
 // The designs whose logits are all finite, and then all of them. The first is the default.
 std::vector<std::string> finite_logit_designs();
@@ -46,7 +46,7 @@ class ZipfLoad {
   std::vector<double> cumulative_;
 };
 
-// Lays out every input as the axis `layout` says.
-void apply_layout(const Settings& axes, CaseData& data);
+// Lays out every input as a value of the layout axis says.
+void apply_layout(const std::string& kind, CaseData& data);
 
 }  // namespace moe

@@ -213,6 +213,10 @@ const Operation& operation() {
       .check_inputs = check_inputs,
       .outputs = outputs,
       .judge = judge,
+      .communicates =
+          [](const CaseData& data) {
+            return data.ranks.size() > 1 && data.attributes.flag("shared");
+          },
   };
   return described;
 }

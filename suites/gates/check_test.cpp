@@ -53,7 +53,8 @@ struct TinyGate {
         const bool overtakes = priority(other, asked[route]) < priority(route, asked[route]);
         if ((kept >> route & 1U) == 0 && overtakes) return false;
       }
-      if (held != std::min<int64_t>(capacity, std::ranges::count(asked, asked[route]))) return false;
+      if (held != std::min<int64_t>(capacity, std::ranges::count(asked, asked[route])))
+        return false;
     }
     return true;
   }
@@ -61,7 +62,8 @@ struct TinyGate {
   double aux_loss(const Ids& asked) const {
     double sum = 0;
     for (int route = 0; route < kRoutes; route += kSlots) {
-      const double total = std::exp(weight(route, 0)) + std::exp(weight(route, 1)) + std::exp(weight(route, 2));
+      const double total =
+          std::exp(weight(route, 0)) + std::exp(weight(route, 1)) + std::exp(weight(route, 2));
       for (const int expert : asked) sum += std::exp(weight(route, expert)) / total;
     }
     return sum * kExperts / kSlots / kTokens / kTokens;
@@ -77,7 +79,8 @@ struct TinyGate {
         if (!may_keep(asked, kept)) continue;
         Ids ids = asked;
         for (int route = 0; route < kRoutes; ++route) {
-          const bool drawn = !draw.empty() && route % kSlots == 1 && 2 * weight(route, asked[route]) < draw[route / kSlots];
+          const bool drawn = !draw.empty() && route % kSlots == 1 &&
+                             2 * weight(route, asked[route]) < draw[route / kSlots];
           if (drawn || (kept >> route & 1U) == 0) ids[route] = -1;
         }
         answers[ids].insert(aux_loss(asked));
@@ -88,7 +91,8 @@ struct TinyGate {
 
   CaseData as_case() const {
     CaseData data;
-    data.attributes = {{"k", kSlots}, {"weighting", "logit"}, {"capacity", capacity}, {"drop", drop}};
+    data.attributes = {
+        {"k", kSlots}, {"weighting", "logit"}, {"capacity", capacity}, {"drop", drop}};
     Tensors& inputs = data.ranks.emplace_back().inputs;
     inputs.emplace("logits", Tensor::of(DType::kF32, {kTokens, kExperts}, logits));
     if (!draw.empty()) inputs.emplace("draw", Tensor::of(DType::kF32, {kTokens}, draw));
@@ -98,7 +102,8 @@ struct TinyGate {
 
   bool passes(CaseData& data, const Ids& ids, std::optional<double> aux = {}) const {
     std::vector<double> weights(kRoutes);
-    for (int route = 0; route < kRoutes; ++route) weights[route] = weight(route, std::max(ids[route], 0));
+    for (int route = 0; route < kRoutes; ++route)
+      weights[route] = weight(route, std::max(ids[route], 0));
     Tensors& outputs = data.ranks[0].outputs = {
         {"ids", Tensor::of(DType::kI32, {kTokens, kSlots}, {ids.begin(), ids.end()})},
         {"weights", Tensor::of(DType::kF32, {kTokens, kSlots}, weights)}};
@@ -113,7 +118,8 @@ TinyGate tiny_gate(int trial) {
   RandomStream random(trial);
   const std::array<const char*, 4> policies{"any", "position", "slot", "weight"};
   TinyGate gate{{}, {}, static_cast<int>(random.below(100, 3)), policies[trial % 4]};
-  for (int i = 0; i < 9; ++i) gate.logits.push_back(0.125 + 0.25 * static_cast<double>(random.below(i, 2)));
+  for (int i = 0; i < 9; ++i)
+    gate.logits.push_back(0.125 + 0.25 * static_cast<double>(random.below(i, 2)));
   for (int t = 0; t < 3 && trial / 4 % 3 != 0; ++t) {
     gate.draw.push_back(0.1 + 0.4 * static_cast<double>(random.below(200 + t, 3)));
   }
@@ -140,7 +146,8 @@ TEST(GateCheck, AcceptsExactlyTheLegalIds) {
     ASSERT_FALSE(legal.empty());
     CaseData data = gate.as_case();
     for (const Ids& ids : neighbourhood(legal)) {
-      ASSERT_EQ(gate.passes(data, ids), legal.contains(ids)) << "trial " << trial << testing::PrintToString(ids);
+      ASSERT_EQ(gate.passes(data, ids), legal.contains(ids))
+          << "trial " << trial << testing::PrintToString(ids);
     }
   }
 }
@@ -159,7 +166,7 @@ TEST(GateCheck, AcceptsTheLossOfEachHiddenChoiceAndNothingBetween) {
       double previous = *losses.begin();
       for (const double loss : losses) {
         ASSERT_TRUE(gate.passes(data, ids, loss)) << "trial " << trial;
-        if ( loss - previous > 1e-4) {
+        if (loss - previous > 1e-4) {
           ++gaps;
           ASSERT_FALSE(gate.passes(data, ids, (loss + previous) / 2)) << "trial " << trial;
         }

@@ -115,7 +115,7 @@ CaseData generate_case(const Settings& axes, const RandomStream& random) {
     inputs = token_inputs(axes, tokens_on(axes, rank), random.fork(fmt::format("rank{}", rank)));
     inputs.insert(parameters.begin(), parameters.end());
   }
-  apply_layout(axes, data);
+  apply_layout(axes.text("layout"), data);
   return data;
 }
 

@@ -34,14 +34,16 @@ class JointCheck {
     Verdict verdict;
     queues.check(data_.attributes.text("drop"), verdict);
     if (!verdict.passed()) return verdict;
-    for (size_t i = 0; i < routes.size(); ++i) check_aux_loss(data_, first_rank_ + i, routes[i], queues, verdict);
+    for (size_t i = 0; i < routes.size(); ++i)
+      check_aux_loss(data_, first_rank_ + i, routes[i], queues, verdict);
     return verdict;
   }
 
   bool pin_next(std::vector<RankRoutes>& routes, const Queues& queues) {
     for (size_t i = 0; i < routes.size(); ++i) {
       for (TokenRoutes& token : routes[i].open_tokens) {
-        if (token.pinned.empty() && choice_changes_aux_loss(data_, first_rank_ + i, routes[i], queues, token)) {
+        if (token.pinned.empty() &&
+            choice_changes_aux_loss(data_, first_rank_ + i, routes[i], queues, token)) {
           return try_each_choice(token, routes);
         }
       }
@@ -58,7 +60,8 @@ class JointCheck {
       if (token.fill_freely().size() < token.slots.size()) continue;
       const Queues queues(routes, capacities_);
       work_ += std::ssize(queues.open_tokens());
-      if (work_ > kMostPinningWork || (check_apart(routes, queues).passed() && pin_next(routes, queues))) {
+      if (work_ > kMostPinningWork ||
+          (check_apart(routes, queues).passed() && pin_next(routes, queues))) {
         return true;
       }
     }

@@ -66,7 +66,8 @@ class HiddenSums {
     for (size_t i = first; i < end && steps_ <= kMostStepsForAToken; ++i) {
       const Contender& contender = token_.contenders[i];
       if (taken_[i] || contender.hi < token_.contenders[strongest].lo) continue;
-      if (hidden && (!token_.may_take(i, slot) || !queues_.may_hide(token_, contender, slot))) continue;
+      if (hidden && (!token_.may_take(i, slot) || !queues_.may_hide(token_, contender, slot)))
+        continue;
       if (std::exchange(branched, true)) steps_ += static_cast<int>(token_.slots.size() - slot);
       taken_[i] = true;
       extend(slot + 1, strongest,

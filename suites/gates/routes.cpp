@@ -117,7 +117,8 @@ class TokenCheck {
     TokenRoutes token{place_,
                       {},
                       std::vector<int>(k_, TokenRoutes::kHidden),
-                      drop_ == "slot" ? static_cast<double>(shape_.tokens) : 0, {}};
+                      drop_ == "slot" ? static_cast<double>(shape_.tokens) : 0,
+                      {}};
     for (const int64_t expert : row.contenders()) {
       const int64_t slot = ids_.slot_of(expert);
       if (slot >= 0) token.slots[slot] = static_cast<int>(token.contenders.size());

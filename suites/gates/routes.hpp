@@ -37,7 +37,8 @@ struct TokenRoutes {
   std::vector<int> pinned;  // while a search tries one way to fill the slots
 
   bool may_take(size_t contender, size_t slot) const {
-    return !contenders[contender].shown && (pinned.empty() || std::cmp_equal(pinned[slot], contender));
+    return !contenders[contender].shown &&
+           (pinned.empty() || std::cmp_equal(pinned[slot], contender));
   }
 
   Turn turn(const Contender& contender, size_t slot) const {

@@ -20,7 +20,8 @@ struct TinyRow {
   bool lowest_index;
 
   double group_score(size_t group) const {
-    return by_max ? std::max(keys[2 * group], keys[2 * group + 1]) : keys[2 * group] + keys[2 * group + 1];
+    return by_max ? std::max(keys[2 * group], keys[2 * group + 1])
+                  : keys[2 * group] + keys[2 * group + 1];
   }
 
   bool must_precede(size_t a, size_t b) const {
@@ -31,12 +32,14 @@ struct TinyRow {
     const auto takes_part = [&](size_t expert) { return (groups >> expert / 2 & 1U) != 0; };
     for (size_t e = 0; e < kExperts; ++e) {
       for (size_t other = 0; other < kExperts; ++other) {
-        if (takes_part(e) && !takes_part(other) && group_score(other / 2) > group_score(e / 2)) return false;
+        if (takes_part(e) && !takes_part(other) && group_score(other / 2) > group_score(e / 2))
+          return false;
       }
       const bool left_out = takes_part(e) && e != ids[0] && e != ids[1];
       if (left_out && (must_precede(e, ids[0]) || must_precede(e, ids[1]))) return false;
     }
-    return ids[0] != ids[1] && takes_part(ids[0]) && takes_part(ids[1]) && !(sorted && must_precede(ids[1], ids[0]));
+    return ids[0] != ids[1] && takes_part(ids[0]) && takes_part(ids[1]) &&
+           !(sorted && must_precede(ids[1], ids[0]));
   }
 
   bool is_legal(const Combination& ids) const {
@@ -48,13 +51,17 @@ struct TinyRow {
 
   bool passes(const Combination& ids) const {
     CaseData data;
-    data.attributes = {{"k", 2},           {"scoring", "identity"},
-                       {"groups", 4},      {"top_groups", top_groups},
-                       {"sorted", sorted}, {"group_score", by_max ? "max" : "top2_sum"},
+    data.attributes = {{"k", 2},
+                       {"scoring", "identity"},
+                       {"groups", 4},
+                       {"top_groups", top_groups},
+                       {"sorted", sorted},
+                       {"group_score", by_max ? "max" : "top2_sum"},
                        {"ties", lowest_index ? "lowest_index" : "any"}};
-    data.ranks.push_back({{{"logits", Tensor::of(DType::kF32, {1, kExperts}, keys)}},
-                          {{"ids", Tensor::of(DType::kU8, {1, 2}, {ids.begin(), ids.end()})},
-                           {"weights", Tensor::of(DType::kF32, {1, 2}, {keys[ids[0]], keys[ids[1]]})}}});
+    data.ranks.push_back(
+        {{{"logits", Tensor::of(DType::kF32, {1, kExperts}, keys)}},
+         {{"ids", Tensor::of(DType::kU8, {1, 2}, {ids.begin(), ids.end()})},
+          {"weights", Tensor::of(DType::kF32, {1, 2}, {keys[ids[0]], keys[ids[1]]})}}});
     validate_inputs(operation(), data);
     Verdict verdict;
     judge(data, verdict);
@@ -68,7 +75,8 @@ TEST(TopkCheck, AcceptsExactlyTheLegalIds) {
     TinyRow row{{}, 1 + trial % 4, (trial & 4) != 0, (trial & 8) != 0, (trial & 16) != 0};
     for (int e = 0; e < 8; ++e) row.keys.push_back(static_cast<double>(random.below(e, 4) - 2));
     for (const Combination& ids : cover_product({8, 8})) {
-      ASSERT_EQ(row.passes(ids), row.is_legal(ids)) << "trial " << trial << testing::PrintToString(ids);
+      ASSERT_EQ(row.passes(ids), row.is_legal(ids))
+          << "trial " << trial << testing::PrintToString(ids);
     }
   }
 }

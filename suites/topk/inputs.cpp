@@ -25,7 +25,7 @@ CaseData generate_case(const Settings& axes, const RandomStream& random) {
   Tensors& inputs = data.ranks.emplace_back().inputs;
   inputs.emplace("logits", design_logits(axes, axes.integer("tokens"), random.fork("logits")));
   if (axes.text("bias") != "none") inputs.emplace("bias", design_bias(axes, random.fork("bias")));
-  apply_layout(axes, data);
+  apply_layout(axes.text("layout"), data);
   return data;
 }
 

@@ -43,7 +43,9 @@ class Gate {
  private:
   Table input(const char* name) const { return Table(moe_input(&call_, name)); }
   Table output(const char* name) const { return Table(moe_output(&call_, name)); }
-  bool is(const char* attribute, const char* value) const { return moe_is(&call_, attribute, value) != 0; }
+  bool is(const char* attribute, const char* value) const {
+    return moe_is(&call_, attribute, value) != 0;
+  }
   bool is_real(int64_t token) const { return !input("mask") || input("mask").get(0, token) != 0; }
 
   // `shuffled` works in f32, as DeepSpeed does, and the others in double.
@@ -57,14 +59,16 @@ class Gate {
     if (is("capacity_rule", "per_local_expert")) {
       limit = std::ceil(factor * tokens / (experts / static_cast<Real>(call_.world_size)));
     }
-    if (is("capacity_rule", "floor_per_expert")) limit = std::floor(k * std::ceil(factor * tokens) / experts);
+    if (is("capacity_rule", "floor_per_expert"))
+      limit = std::floor(k * std::ceil(factor * tokens) / experts);
     return static_cast<int64_t>(limit);
   }
 
   int64_t capacity() const {
     const double factor = moe_real(&call_, "capacity_factor", -1);
     int64_t limit = moe_integer(&call_, "capacity", -1);
-    if (factor >= 0) limit = plays("shuffled") ? capacity_in(static_cast<float>(factor)) : capacity_in(factor);
+    if (factor >= 0)
+      limit = plays("shuffled") ? capacity_in(static_cast<float>(factor)) : capacity_in(factor);
     return limit < 0 ? limit : std::max(limit, moe_integer(&call_, "min_capacity", 0));
   }
 
@@ -77,7 +81,8 @@ class Gate {
     const Table x = input("x");
     const auto epsilon = static_cast<float>(moe_real(&call_, "noise_eps", 0));
     std::vector<float> row(x ? x.extent(1) : 0);
-    for (size_t d = 0; d < row.size(); ++d) row[d] = operand(x.single(token, static_cast<int64_t>(d)));
+    for (size_t d = 0; d < row.size(); ++d)
+      row[d] = operand(x.single(token, static_cast<int64_t>(d)));
     std::vector<float> z(experts_);
     for (int e = 0; e < experts_; ++e) {
       float sum = x ? 0 : input("logits").single(token, e);
@@ -122,24 +127,49 @@ class Gate {
     ++real_tokens_;
   }
 
+  // Under a shared budget, what is left of the owner's capacity after the ranks served earlier.
+  std::vector<int64_t> quotas(int64_t limit) const {
+    std::vector<int64_t> left(experts_, limit);
+    if (call_.communicator == nullptr || plays("budget_not_shared")) return left;
+    const int64_t width = experts_ + 1;
+    std::vector<int64_t> table(call_.world_size * width);
+    for (const Route& route : routes_)
+      table[call_.rank * width + route.expert] += route.kept ? 1 : 0;
+    table[call_.rank * width + experts_] = limit;
+    sum_over_ranks(call_, table);
+    const bool highest_first =
+        plays("highest_rank_first") || (plays("other_ties") && is("drop", "any"));
+    for (int e = 0; e < experts_; ++e) {
+      if (!plays("capacity_of_the_asker"))
+        left[e] = table[e / (experts_ / call_.world_size) * width + experts_];
+      for (int rank = 0; rank < call_.world_size; ++rank) {
+        if (highest_first ? rank > call_.rank : rank < call_.rank)
+          left[e] -= table[rank * width + e];
+      }
+    }
+    return left;
+  }
+
   void apply_capacity(int64_t limit) {
     std::vector<float> priorities;
     for (const Route& route : routes_) {
       float priority = 0;
-      if (is("drop", "slot") && !plays("slot_policy_ignored")) priority = static_cast<float>(-route.slot);
+      if (is("drop", "slot") && !plays("slot_policy_ignored"))
+        priority = static_cast<float>(-route.slot);
       if (is("drop", "weight")) priority = route.weight;
       priorities.push_back(priority);
     }
-    std::vector<int64_t> taken(experts_);
+    std::vector<int64_t> left = quotas(limit);
     for (const int i : rank_by(priorities, is("drop", "position") || is("drop", "slot"), random_)) {
       Route& route = routes_[i];
-      if (route.kept) route.kept = taken[route.expert]++ < limit - (plays("drops_one_too_many") ? 1 : 0);
+      if (route.kept) route.kept = left[route.expert]-- > (plays("drops_one_too_many") ? 1 : 0);
     }
   }
 
   void apply_draw() {
     for (Route& route : routes_) {
-      if (input("draw") && route.slot == 1 && 2 * route.weight < input("draw").single(0, route.token)) {
+      if (input("draw") && route.slot == 1 &&
+          2 * route.weight < input("draw").single(0, route.token)) {
         route.kept = false;
       }
     }
@@ -153,7 +183,8 @@ class Gate {
     }
     for (const Route& route : routes_) {
       if (!route.kept) continue;
-      const float divisor = is("weighting", "kept_softmax") ? std::max(kept_sums[route.token], 0x1p-23F) : 1;
+      const float divisor =
+          is("weighting", "kept_softmax") ? std::max(kept_sums[route.token], 0x1p-23F) : 1;
       output("ids").set(route.token, route.slot, route.expert);
       output("weights").set(route.token, route.slot, math_.round(route.weight / divisor));
     }
@@ -165,13 +196,15 @@ class Gate {
     float routes = 0;
     for (const Route& route : routes_) {
       const bool dropped = !route.kept && (by_kept || plays("aux_loss_after_drop"));
-      if (dropped || !is_real(route.token) || (route.slot > 0 && is("aux_loss", "first_choice"))) continue;
+      if (dropped || !is_real(route.token) || (route.slot > 0 && is("aux_loss", "first_choice")))
+        continue;
       ++counts[route.expert];
       ++routes;
     }
     float sum = 0;
     for (int e = 0; e < experts_; ++e) {
-      sum += math_.round(counts[e] / routes) * math_.round(probability_sums_[e] / (by_kept ? routes : real_tokens_));
+      sum += math_.round(counts[e] / routes) *
+             math_.round(probability_sums_[e] / (by_kept ? routes : real_tokens_));
     }
     output("aux_loss").set(0, 0, math_.round(sum * static_cast<float>(experts_)));
     output("z_loss").set(0, 0, math_.round(squared_log_sums_ / real_tokens_));

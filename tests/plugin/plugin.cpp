@@ -41,14 +41,20 @@ void write_astray(const moe_call& call) {
 }
 
 int prepare(moe_call* call) {
-  if (plays("declines")) return moe_report(call, MOE_DECLINED, "not today");
+  if (plays("declines") || (plays("rank_declines") && call->rank == 1))
+    return moe_report(call, MOE_DECLINED, "not today");
   // The `capacity` output is left out by one legal variant, so that the checker must infer it.
   for (size_t i = 0; i < call->output_count; ++i) {
     moe_argument& output = *call->outputs[i];
     moe_dtype& dtype = output.tensor.dtype;
     const bool is_capacity = std::string_view(output.name) == "capacity";
     output.produced = is_capacity && !plays("plain") ? 0 : 1;
-    if (plays("other_ties")) dtype.bits = 64;
+    const std::string_view name = output.name;
+    if (name == "rows" ||
+        (std::string_view(call->operation).starts_with("global") && name != "global_count"))
+      continue;
+    if (plays("other_ties"))
+      dtype = {dtype.code == MOE_INT ? dtype.code : uint8_t{MOE_FLOAT}, 64, 1};
     if (plays("low_precision") && dtype.code == MOE_FLOAT) dtype = {MOE_BFLOAT, 16, 1};
     if (plays("float_ids")) dtype.code = MOE_FLOAT;
   }
@@ -56,11 +62,18 @@ int prepare(moe_call* call) {
   return MOE_OK;
 }
 
+int compute(const moe_call& call) {
+  const std::string_view operation = call.operation;
+  if (operation == "topk_select") return run_topk_select(call);
+  if (operation == "capacity_gate") return run_capacity_gate(call);
+  if (operation == "permute") return run_permute(call);
+  return operation == "combine" ? run_combine(call) : run_exchange(call);
+}
+
 int run(const moe_call* call) {
   misbehave(*call);
   if (plays("writes_nothing")) return MOE_OK;
-  const std::string_view operation = call->operation;
-  const int status = operation == "topk_select" ? run_topk_select(*call) : run_capacity_gate(*call);
+  const int status = compute(*call);
   write_astray(*call);
   return status;
 }
@@ -70,12 +83,13 @@ int run(const moe_call* call) {
 
 const moe_plugin* moe_conform_plugin() {
   using variants::plays;
-  static const moe_plugin plugin{sizeof(moe_plugin),
-                                 plays("future_abi") ? MOE_ABI_VERSION + 1U : MOE_ABI_VERSION,
-                                 "variants",
-                                 plays("needs_gpu") ? MOE_MEMORY_CUDA : MOE_MEMORY_HOST,
-                                 variants::prepare,
-                                 variants::run,
-                                 nullptr};
+  static const moe_plugin plugin{
+      sizeof(moe_plugin),
+      plays("future_abi") ? MOE_ABI_VERSION + 1U : MOE_ABI_VERSION,
+      "variants",
+      plays("needs_gpu") || variants::pretend_gpu() != nullptr ? MOE_MEMORY_CUDA : MOE_MEMORY_HOST,
+      variants::prepare,
+      variants::run,
+      variants::pretend_gpu()};
   return &plugin;
 }

@@ -68,8 +68,18 @@ void Table::set(int64_t row, int64_t column, double value) const {
   }
 }
 
+std::vector<char> Table::row_bytes(int64_t first, int64_t count) const {
+  std::vector<char> bytes;
+  for (int64_t i = 0; i < count * extent(1); ++i) {
+    const char* element = address(first + i / extent(1), i % extent(1));
+    bytes.insert(bytes.end(), element, element + tensor_->dtype.bits / 8);
+  }
+  return bytes;
+}
+
 Arithmetic::Arithmetic(const moe_call& call) : format_("f32") {
-  if (plays("low_precision")) format_ = moe_find_attribute(&call, "compute")->text;
+  const moe_attribute* compute = moe_find_attribute(&call, "compute");
+  if (plays("low_precision") && compute != nullptr) format_ = compute->text;
 }
 
 float Arithmetic::round(float value) const {

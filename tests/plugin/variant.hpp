@@ -24,6 +24,7 @@ class Table {
   double get(int64_t row, int64_t column) const;
   float single(int64_t row, int64_t column) const { return static_cast<float>(get(row, column)); }
   void set(int64_t row, int64_t column, double value) const;
+  std::vector<char> row_bytes(int64_t first, int64_t count) const;  // packed
 
  private:
   char* address(int64_t row, int64_t column) const;
@@ -50,5 +51,13 @@ std::vector<int> rank_by(const std::vector<float>& keys, bool keep_order, std::m
 
 int run_topk_select(const moe_call& call);
 int run_capacity_gate(const moe_call& call);
+int run_permute(const moe_call& call);
+int run_combine(const moe_call& call);
+int run_exchange(const moe_call& call);
+
+bool sum_over_ranks(const moe_call& call, std::vector<int64_t>& values);
+
+// Null unless MOE_TEST_GPUS gives a number of them.
+const moe_runtime* pretend_gpu();
 
 }  // namespace variants

@@ -1,0 +1,50 @@
+// The communicator, with errors as exceptions. The same code runs on every transport.
+#pragma once
+
+#include "kernels/common/backend.cuh"
+
+namespace moe::kernels::MOE_BACKEND {
+
+class Peers {
+ public:
+  explicit Peers(const moe_call& call)
+      : comm_(call.communicator), stream_(call.stream), ranks_(call.world_size) {}
+
+  void send(const void* from, int64_t bytes, int peer) const {
+    require(comm_->send(comm_, from, bytes, kByte, peer, stream_));
+  }
+  void receive(void* to, int64_t bytes, int peer) const {
+    require(comm_->receive(comm_, to, bytes, kByte, peer, stream_));
+  }
+
+  template <class Post>
+  void in_group(Post post) const {
+    require(comm_->group_start(comm_));
+    post();
+    require(comm_->group_end(comm_));
+  }
+
+  // Rank r gets part r of every rank's `from`, in rank order.
+  template <class T>
+  void all_to_all(const T* from, T* to, int64_t part) const {
+    in_group([&] {
+      for (int peer = 0; peer < ranks_; ++peer) {
+        send(from + peer * part, part * sizeof(T), peer);
+        receive(to + peer * part, part * sizeof(T), peer);
+      }
+    });
+  }
+
+  void synchronize() const { require(comm_->synchronize(comm_, stream_)); }
+
+ private:
+  static constexpr moe_dtype kByte{MOE_UINT, 8, 1};
+
+  static void require(int status) { check(status == MOE_OK ? nullptr : "communication failed"); }
+
+  const moe_communicator* comm_;
+  void* stream_;
+  int ranks_;
+};
+
+}  // namespace moe::kernels::MOE_BACKEND

@@ -1,0 +1,138 @@
+#include "harness/core/errors.hpp"
+#include "suites/common/contract.hpp"
+#include "suites/common/designs.hpp"
+#include "suites/common/eigen_views.hpp"
+#include "suites/scatter/operations.hpp"
+#include "suites/scatter/rows.hpp"
+
+namespace moe::scatter {
+namespace {
+
+using reference::Indices;
+
+void check_combine_axes(const Settings& axes) {
+  element_count({axes.integer("tokens"), axes.integer("k"), axes.integer("hidden")});
+  if (axes.text("input") == "cancelling" &&
+      (axes.text("dtype") == "f16" || axes.text("compute") == "f16")) {
+    bad_input("the input 'cancelling' is past the range of f16");
+  }
+}
+
+double combine_footprint(const Settings& axes) {
+  const int64_t rows = axes.integer("tokens") * (axes.integer("k") + 1) +
+                       axes.integer("experts") * (axes.integer("align") - 1);
+  return static_cast<double>(rows) * (row_size(axes) + 32);
+}
+
+// The rows are those of a real permutation. All that must not reach y is NaN.
+CaseData generate_combine(const Settings& axes, const RandomStream& random) {
+  const int64_t k = axes.integer("k");
+  const int64_t hidden = axes.integer("hidden");
+  const Shape routes{axes.integer("tokens"), k};
+  const bool cancelling = axes.text("input") == "cancelling";
+  const Indices ids = design_ids(axes, axes.integer("experts"), random.fork("ids"));
+  const reference::Permutation order(ids, axes.integer("experts"), axes.integer("align"));
+  Indices row_of_route = Indices::Constant(ids.size(), -1);
+  for (int64_t row = 0; row < order.rows(); ++row) {
+    if (order.route_of_row[row] >= 0) row_of_route[order.route_of_row[row]] = row;
+  }
+  RandomStream values = random.fork("rows");
+  RandomStream weights = random.fork("weights");
+  const auto element = [&](int64_t row, int64_t column) {
+    const int64_t route = row < order.rows() ? order.route_of_row[row] : -1;
+    if (route < 0) return std::nan("");
+    constexpr std::array kCancelling{1e8, 1.0, -1e8};
+    return cancelling ? kCancelling[route % k % 3] : 2 * values.symmetric(row * hidden + column);
+  };
+  const auto weight = [&](int64_t token, int64_t slot) {
+    if (ids[token * k + slot] < 0) return std::nan("");
+    return cancelling ? 1 : 1.25 * weights.uniform(token * k + slot) - 0.25;
+  };
+  CaseData data;
+  data.attributes = attributes_among(axes, combine().attributes);
+  data.ranks.emplace_back().inputs = {
+      {"rows", generate(parse_dtype(axes.text("dtype")), {order.rows() + 1, hidden}, element)},
+      {"row_of_route", index_tensor(parse_dtype(axes.text("index_dtype")), routes, row_of_route)},
+      {"weights", generate(parse_dtype(axes.text("weight_dtype")), routes, weight)}};
+  apply_layout(axes.text("memory"), data);
+  return data;
+}
+
+void check_combine_inputs(const CaseData& data) {
+  for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
+    const Tensors& inputs = data.ranks[rank].inputs;
+    const Tensor& map = inputs.at("row_of_route");
+    require_dimensions(data.label(rank, "in.rows"), inputs.at("rows"), "[R, H]", 2);
+    require_dimensions(data.label(rank, "in.row_of_route"), map, "[T, k]", 2);
+    require_shape(data.label(rank, "in.weights"), inputs.at("weights"), "[T, k]", {map.shape()});
+    require_indices(data.label(rank, "in.row_of_route"), map, -1, inputs.at("rows").extent(0) - 1);
+  }
+}
+
+std::vector<OutputSpec> combine_outputs(const CaseData& data, size_t rank) {
+  const Tensors& inputs = data.ranks[rank].inputs;
+  const Tensor& rows = inputs.at("rows");
+  return {{"y",
+           DTypeClass::kFloat,
+           rows.dtype(),
+           {inputs.at("row_of_route").extent(0), rows.extent(1)}}};
+}
+
+reference::BoundedRow combined_row(const reference::Arithmetic& arithmetic, const Tensors& inputs,
+                                   int64_t token) {
+  const Tensor& map = inputs.at("row_of_route");
+  const int64_t k = map.extent(1);
+  reference::Row weights(k);
+  reference::Matrix rows(k, inputs.at("rows").extent(1));
+  Eigen::Index kept = 0;
+  for (int64_t route = token * k; route < (token + 1) * k; ++route) {
+    if (map.integer(route) < 0) continue;
+    weights[kept] = inputs.at("weights").real(route);
+    rows.row(kept++) = read_row(inputs.at("rows"), map.integer(route));
+  }
+  weights.conservativeResize(kept);
+  rows.conservativeResize(kept, Eigen::NoChange);
+  return arithmetic.weighted_sum(weights, rows);
+}
+
+void judge_combine(const CaseData& data, Verdict& verdict) {
+  const reference::Arithmetic arithmetic(reference::Format::named(data.attributes.text("compute")));
+  for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
+    FloatOutput y(data.ranks[rank].outputs.at("y"), "y",
+                  "y must be the sum of weight times row over the token's kept routes", verdict);
+    for (int64_t token = 0; y.tensor().size() > 0 && token < y.tensor().extent(0); ++token) {
+      const reference::BoundedRow wanted = combined_row(arithmetic, data.ranks[rank].inputs, token);
+      const reference::Row got = read_row(y.tensor(), token);
+      const Place place = Place::on_rank(data, rank).at("token", token);
+      for (int64_t column = 0; column < got.size(); ++column) {
+        // A sum with a term that is not finite, or that may overflow, has no bound.
+        if (std::isfinite(wanted.hi[column] - wanted.lo[column]))
+          y.check_value(got[column], wanted[column], place.at("column", column));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+const Operation& combine() {
+  static const Operation described{
+      .name = "combine",
+      .attributes = {compute_field(), ranks_field()},
+      .inputs = {{"rows"}, {"row_of_route", DTypeClass::kInteger}, {"weights"}},
+      .axes = {tokens_axis(), experts_axis(), k_field(), hidden_axis().mandatory(),
+               Field::integer("align", 1, 65536).by_default(1), compute_field(), route_load_axis(),
+               float_dtype_axis("dtype"), float_dtype_axis("weight_dtype"), index_dtype_axis("i32"),
+               layout_axis("memory"), Field::choice("input", {"uniform", "cancelling"})},
+      .how_axes = {"memory"},
+      .check_axes = check_combine_axes,
+      .footprint = combine_footprint,
+      .generate = generate_combine,
+      .check_inputs = check_combine_inputs,
+      .outputs = combine_outputs,
+      .judge = judge_combine,
+  };
+  return described;
+}
+
+}  // namespace moe::scatter

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "harness/cases/operation.hpp"
+
+namespace moe::scatter {
+
+const Operation& permute();
+const Operation& combine();
+const Operation& global_scatter();
+const Operation& global_gather();
+const Operation& global_round_trip();
+
+}  // namespace moe::scatter

@@ -1,0 +1,204 @@
+// Stands in for libnccl.so.2 over host memory. Messages are files in $MOE_TEST_NCCL_FOLDER. Like a
+// non-blocking communicator it works only while polled, and it refuses calls made too early.
+// $MOE_TEST_NCCL_FAULT strikes rank 1, and every ending is noted in the file `events`.
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <list>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace {
+
+enum Result : uint8_t {
+  kSuccess = 0,
+  kSystemError = 2,
+  kInvalidArgument = 4,
+  kInvalidUsage = 5,
+  kRemoteError = 6,
+  kInProgress = 7
+};
+
+struct Id {
+  char name[128];
+};
+
+struct Config {
+  size_t size;
+  unsigned magic;
+  unsigned version;
+  int blocking;
+};
+
+std::string setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+struct Comm {
+  std::string prefix;
+  int rank;
+  int ranks;
+  int polls_until_ready = 2;
+  Result error = kSuccess;
+  std::map<std::pair<std::string, bool>, int> serials{};
+  std::list<std::function<bool()>> work{};  // each returns whether it is done
+  int* stream = nullptr;
+
+  bool suffers(const char* fault) const {
+    return rank == 1 && setting("MOE_TEST_NCCL_FAULT") == fault;
+  }
+
+  std::string next_file(bool sending, char kind, int peer) {
+    const std::string route =
+        kind + std::to_string(sending ? rank : peer) + "-" + std::to_string(sending ? peer : rank);
+    return prefix + route + "-" + std::to_string(serials[{route, sending}]++);
+  }
+
+  void note(const char* event) const {
+    std::ofstream(setting("MOE_TEST_NCCL_FOLDER") + "/events", std::ios::app)
+        << std::string(event) + " " + std::to_string(rank) + "\n";
+  }
+};
+
+Comm* grouped = nullptr;
+
+void write_file(const std::string& path, const void* from, size_t bytes) {
+  std::ofstream(path + "~")
+      .write(static_cast<const char*>(from), static_cast<std::streamsize>(bytes));
+  std::filesystem::rename(path + "~", path);
+}
+
+bool read_file(const std::string& path, void* to, size_t bytes) {
+  std::ifstream file(path);
+  return file && file.read(static_cast<char*>(to), static_cast<std::streamsize>(bytes));
+}
+
+Result enqueue(Comm* comm, void* stream, std::function<bool()> work) {
+  if (comm->polls_until_ready > 0) return kInvalidUsage;
+  if (comm->suffers("call_error")) return kSystemError;
+  grouped = comm;
+  comm->stream = static_cast<int*>(stream);
+  comm->work.push_back(std::move(work));
+  return kSuccess;
+}
+
+}  // namespace
+
+extern "C" {
+
+int ncclGetVersion(int* version) {
+  *version = setting("MOE_TEST_NCCL_VERSION").empty() ? 22809
+                                                      : std::stoi(setting("MOE_TEST_NCCL_VERSION"));
+  return kSuccess;
+}
+
+int ncclGetUniqueId(Id* id) {
+  static int made = 0;
+  (void)std::snprintf(id->name, sizeof(id->name), "%d.%d.", getpid(), made++);
+  return kSuccess;
+}
+
+int ncclCommInitRankConfig(Comm** comm, int ranks, Id id, int rank, const Config* config) {
+  int version = 0;
+  ncclGetVersion(&version);
+  const bool may_share =
+      !setting(version >= 23000 ? "NCCL_MULTI_RANK_GPU_ENABLE" : "NCCL_HOSTID").empty();
+  if (config->magic != 0xcafebeef || config->blocking != 0) return kInvalidArgument;
+  if (ranks > std::stoi(setting("MOE_TEST_GPUS")) && !may_share) return kInvalidUsage;
+  *comm = new Comm{setting("MOE_TEST_NCCL_FOLDER") + "/" + id.name, rank, ranks};
+  return kInProgress;
+}
+
+int ncclCommGetAsyncError(Comm* comm, int* state) {
+  if (comm->polls_until_ready > 0 && !comm->suffers("init_stall")) --comm->polls_until_ready;
+  if (comm->polls_until_ready == 0 && comm->stream != nullptr) {
+    if (comm->suffers("async_error")) comm->error = kRemoteError;
+    while (comm->suffers("call_never_returns")) pause();
+    // A step a poll, so that the stream is still busy when the call has succeeded.
+    if (*comm->stream > 0 && !comm->suffers("stall"))
+      comm->work.remove_if([](auto& work) { return work(); });
+    *comm->stream = static_cast<int>(comm->work.size());
+  }
+  *state = comm->polls_until_ready > 0 ? kInProgress : comm->error;
+  return kSuccess;
+}
+
+int ncclSend(const void* from, size_t bytes, int type, int peer, Comm* comm, void* stream) {
+  if (type != 1) return kInvalidArgument;
+  return enqueue(comm, stream, [=, path = comm->next_file(true, 'm', peer)] {
+    write_file(path, from, bytes);
+    return true;
+  });
+}
+
+int ncclRecv(void* to, size_t bytes, int type, int peer, Comm* comm, void* stream) {
+  if (type != 1) return kInvalidArgument;
+  return enqueue(comm, stream, [=, path = comm->next_file(false, 'm', peer)] {
+    return read_file(path, to, bytes);
+  });
+}
+
+// Only the sum of int64, which is all that the test plug-in uses.
+int ncclAllReduce(const void* from, void* to, size_t count, int type, int reduction, Comm* comm,
+                  void* stream) {
+  if (type != 4 || reduction != 0) return kInvalidArgument;
+  std::vector<std::string> paths;
+  for (int peer = 0; peer < comm->ranks; ++peer) {
+    paths.push_back(comm->next_file(false, 'r', peer));
+    enqueue(comm, stream, [=, path = comm->next_file(true, 'r', peer)] {
+      write_file(path, from, count * sizeof(int64_t));
+      return true;
+    });
+  }
+  return enqueue(comm, stream, [=] {
+    std::vector<int64_t> total(count);
+    std::vector<int64_t> part(count);
+    for (const std::string& path : paths) {
+      if (!read_file(path, part.data(), count * sizeof(int64_t))) return false;
+      for (size_t i = 0; i < count; ++i) total[i] += part[i];
+    }
+    std::memcpy(to, total.data(), count * sizeof(int64_t));
+    return true;
+  });
+}
+
+int ncclGroupStart() { return kSuccess; }
+
+int ncclGroupEnd() {
+  if (grouped == nullptr) return kSuccess;
+  std::exchange(grouped, nullptr)->polls_until_ready = 2;
+  return kInProgress;
+}
+
+int ncclCommAbort(Comm* comm) {
+  comm->note("abort");
+  if (comm->stream != nullptr) *comm->stream = 0;
+  delete comm;
+  return kSuccess;
+}
+
+int ncclCommFinalize(Comm* comm) {
+  comm->note("finalize");
+  comm->polls_until_ready = 2;
+  return kInProgress;
+}
+
+int ncclCommDestroy(Comm* comm) {
+  comm->note(comm->polls_until_ready == 0 ? "destroy" : "destroy-too-early");
+  delete comm;
+  return kSuccess;
+}
+
+const char* ncclGetErrorString(int result) {
+  return result == kRemoteError ? "remote process exited" : "unhandled error";
+}
+const char* ncclGetLastError(Comm*) { return "said the stand-in"; }
+}

@@ -1,0 +1,82 @@
+"""The code that drives NCCL, against a stand-in library and a pretend GPU."""
+
+import pytest
+from support import ROOT, VARIANTS, digests, environment, judge, play
+
+STAND_IN = ROOT / "build/tests/libnccl_stand_in.so"
+CASES = ["--filter", "*/back_to_back/*", "--filter", "gates/shared/*ranks=2*"]
+PAIR = "scatter/mine/op=global_scatter,ranks=2,experts=4,hidden=2"
+ALONE = "scatter/mine/op=global_scatter,experts=4,hidden=2"
+
+
+def on_nccl(folder, *arguments, gpus=2, variant="plain", **settings):
+    env = environment(
+        variant, MOE_TEST_GPUS=str(gpus), MOE_TEST_NCCL_FOLDER=str(folder), **settings
+    )
+    return judge(*arguments, "--impl", VARIANTS, "--nccl", STAND_IN, env=env)
+
+
+def events(folder):
+    return (folder / "events").read_text().splitlines()
+
+
+def test_nccl_is_the_default_with_a_gpu_a_rank_and_shuts_down_in_order(tmp_path):
+    run = on_nccl(tmp_path, *CASES, gpus=3)
+    assert run.code == 0
+    assert run.report["environment"]["gpu"]["count"] == 3
+    assert run.report["environment"]["nccl"] == "2.28.9"
+    for case in run.cases:
+        assert case["transport"] == ("nccl" if case["world_size"] <= 3 else "local")
+    assert digests(run) == digests(play("plain", *CASES))
+    assert [event for event in events(tmp_path) if event.endswith(" 2")] == [
+        "finalize 2",
+        "destroy 2",
+    ]
+
+
+@pytest.mark.parametrize("version", ["22809", "23003"])
+def test_ranks_share_a_gpu_when_nccl_is_asked_for(tmp_path, version):
+    run = on_nccl(
+        tmp_path,
+        "--filter",
+        ALONE,
+        "--filter",
+        PAIR,
+        "--transport",
+        "nccl",
+        gpus=1,
+        MOE_TEST_NCCL_VERSION=version,
+    )
+    assert [(case["status"], case["transport"]) for case in run.cases] == [("pass", "nccl")] * 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "reason", "aborted"),
+    [
+        ("call_error", "crash", "rank 1: NCCL failed in a transfer: unhandled error", 1),
+        ("async_error", "crash", "rank 1: NCCL failed in ncclGroupEnd: remote process exited", 1),
+        ("init_stall", "timeout", "NCCL was aborted after 1 s", 1),
+        ("stall", "timeout", "NCCL was aborted after 1 s, waiting for the stream", 1),
+        ("call_never_returns", "timeout", "rank 1 did not finish", 0),
+    ],
+)
+def test_an_error_or_stall_is_aborted_and_the_run_goes_on(tmp_path, fault, status, reason, aborted):
+    run = on_nccl(
+        tmp_path, "--filter", PAIR, "--filter", ALONE, "--timeout", 1, MOE_TEST_NCCL_FAULT=fault
+    )
+    assert run.statuses == [status, "pass"]
+    assert reason in run.cases[0]["reason"]
+    assert f"abort {aborted}" in events(tmp_path)
+
+
+def test_a_rank_that_skips_the_exchange_is_a_timeout_that_says_who_waited(tmp_path):
+    run = on_nccl(
+        tmp_path,
+        "--filter",
+        PAIR + ",load=idle_sender",
+        "--timeout",
+        1,
+        variant="idle_rank_returns_early",
+    )
+    assert run.statuses == ["timeout"]
+    assert run.cases[0]["reason"].startswith("rank 1: NCCL was aborted")
