@@ -100,7 +100,11 @@ def test_a_sample_of_the_full_level_passes():
 # here or add a line for it; a changed line is a break, or needs a new generator version.
 @pytest.mark.parametrize(
     ("suite", "of_names", "of_inputs"),
-    [("gates", "b9d532026410", "d0619161589d"), ("topk", "0a87de919241", "8124fa42a228"), ("scatter", "9718a64f74c5", "6875ac445a91")],
+    [
+        ("gates", "b9d532026410", "d0619161589d"),
+        ("topk", "0a87de919241", "8124fa42a228"),
+        ("scatter", "9718a64f74c5", "6875ac445a91"),
+    ],
 )
 def test_released_names_and_inputs_stay(quick, suite, of_names, of_inputs):
     def digest(words):

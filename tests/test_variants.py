@@ -33,7 +33,7 @@ MUTANTS = [
     ("aux_loss_after_drop", "gates", "aux_loss"),
     ("budget_not_shared", "gates", "capacity_exceeded"),
     ("highest_rank_first", "gates", "drop_order"),
-    ("capacity_of_the_asker", "gates", "dropped_with_room"),
+    ("capacity_of_the_asker", "gates", "capacity_exceeded"),
     ("narrow_offsets", "scatter", "rows"),
     ("dropped_goes_to_last", "scatter", "route_of_row"),
     ("sums_dropped_routes", "scatter", "y"),

@@ -99,7 +99,9 @@ class Exchanger {
     for (const Segment& s : received)
       comm_.receive(&comm_, to + s.first, s.bytes, kBytes, s.peer, call_.stream);
     if (plays("waits_inside_group")) comm_.synchronize(&comm_, call_.stream);
-    return plays("leaves_group_open") || !grouped || comm_.group_end(&comm_) == MOE_OK;
+    if (plays("leaves_group_open")) return true;
+    if (grouped) comm_.group_end(&comm_);
+    return comm_.synchronize(&comm_, call_.stream) == MOE_OK;  // the packed rows are about to go
   }
 
   // One-sided: write into the peer's mailbox, signal, read. Nothing says that a peer has read, so

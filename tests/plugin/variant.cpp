@@ -57,6 +57,8 @@ void Table::set(int64_t row, int64_t column, double value) const {
   const auto narrow = static_cast<float>(value);
   if (dtype.code == MOE_BFLOAT) {
     as<uint16_t>(at) = static_cast<uint16_t>(std::bit_cast<uint32_t>(to_bfloat16(narrow)) >> 16U);
+  } else if (dtype.code == MOE_FLOAT && dtype.bits == 16) {
+    as<_Float16>(at) = static_cast<_Float16>(narrow);
   } else if (dtype.code == MOE_FLOAT && dtype.bits == 32) {
     as<float>(at) = narrow;
   } else if (dtype.code == MOE_FLOAT) {
