@@ -255,10 +255,11 @@ Bounded Arithmetic::share(const Bounded& part, const Bounded& rest, double terms
   return exact.widened(error, compute_.underflow).at_least(0);
 }
 
-BoundedRow Arithmetic::weighted_sum(const Row& weights, const Matrix& rows) const {
+WeightedSum Arithmetic::weighted_sum(const Row& weights, const Matrix& rows) const {
   Row value = Row::Zero(rows.cols());
   Row magnitude = value;
   Row error = value;
+  Row largest_operand = value;
   for (Eigen::Index j = 0; j < rows.rows(); ++j) {
     const Logits row = operands(rows.row(j));
     const double weight = std::abs(weights[j]);
@@ -266,14 +267,16 @@ BoundedRow Arithmetic::weighted_sum(const Row& weights, const Matrix& rows) cons
     const Row most = (weight + operand_error(weights[j])) * (row.value.abs() + row.error);
     value += weights[j] * row.value;
     magnitude += most;
+    largest_operand = largest_operand.max(row.value.abs()).max(weight);
     // The product and the addition may each underflow.
     error += most - size + 2 * compute_.underflow;
   }
   // One rounding of a term's product, and one for each addition that it passes through.
   error += compounded(static_cast<double>(rows.rows()), compute_.unit) * magnitude;
-  const auto overflows = magnitude + error > compute_.largest;
-  return {value, overflows.select(-kInfinity, value - error),
-          overflows.select(kInfinity, value + error)};
+  // No partial sum exceeds that of all the terms of one sign.
+  const Row largest_sum = (magnitude + value.abs()) / 2 + error;
+  return {{value, value - error, value + error},
+          largest_sum.max(largest_operand) > compute_.largest};
 }
 
 Bounded Arithmetic::scaled_sum(const Bounded& sum, double terms, double scale) const {

@@ -55,6 +55,11 @@ struct Operand {
   bool short_significands;  // whether tensor cores could take it unchanged
 };
 
+struct WeightedSum {
+  BoundedRow bounded;  // if nothing overflows
+  Eigen::Array<bool, Eigen::Dynamic, 1> may_overflow;
+};
+
 // The rounding that an implementation may do under one value of the attribute `compute`.
 class Arithmetic {
  public:
@@ -94,7 +99,7 @@ class Arithmetic {
   Bounded share(const Bounded& part, const Bounded& rest, double terms) const;
 
   // The sum over j of weights[j] * rows.row(j), in any order and wholly in `compute`.
-  BoundedRow weighted_sum(const Row& weights, const Matrix& rows) const;
+  WeightedSum weighted_sum(const Row& weights, const Matrix& rows) const;
 
   // `scale` times a sum of `terms` that are not negative, with a few more roundings for the mean.
   Bounded scaled_sum(const Bounded& sum, double terms, double scale) const;

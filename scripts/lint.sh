@@ -25,7 +25,5 @@ shellcheck -x .ci/run scripts/*.sh scripts/bundle/*
 build build all
 find build -path build/sanitize -prune -o -name 'UnifiedSource_*.cpp' -print0 |
   cat - <(printf '%s\0' main.cpp examples/*.c harness/mpi/mpi_module.cpp tests/nccl_stand_in/nccl.cpp) |
-  xargs -0 -n 1 -P "$(nproc)" clang-tidy-19 -p build --quiet --config-file=.clang-tidy \
-    --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-ignored-optimization-argument \
-    --extra-arg=-fno-caret-diagnostics
+  xargs -0 -n 1 -P "$(nproc)" clang-tidy-19 -p build --quiet --config-file=.clang-tidy
 say "Lint passed."

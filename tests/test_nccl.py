@@ -34,6 +34,17 @@ def test_nccl_is_the_default_with_a_gpu_a_rank_and_shuts_down_in_order(tmp_path)
     ]
 
 
+def test_an_nccl_that_cannot_be_aborted_is_not_used(tmp_path):
+    run = on_nccl(tmp_path, "--filter", PAIR, MOE_TEST_NCCL_VERSION="21212")
+    assert [(case["status"], case["transport"]) for case in run.cases] == [("pass", "local")]
+
+
+def test_a_gpu_that_cannot_be_shared_skips_the_case(tmp_path):
+    run = on_nccl(tmp_path, "--filter", PAIR, "--filter", ALONE, gpus=1, variant="exclusive_gpu")
+    assert run.statuses == ["skipped", "pass"]
+    assert "rank 1 cannot share a GPU" in run.cases[0]["reason"]
+
+
 @pytest.mark.parametrize("version", ["22809", "23003"])
 def test_ranks_share_a_gpu_when_nccl_is_asked_for(tmp_path, version):
     run = on_nccl(

@@ -15,6 +15,7 @@ ALONE = "scatter/mine/op=global_scatter,experts=4,hidden=2"
         ("ungrouped", "positive", "a deadlock: rank 0 waits to send"),
         ("sends_half", "positive", "which expects"),
         ("skips_empty_sends", "idle_sender", "rank 0"),
+        ("in_place", "positive", "overlaps another buffer"),
         ("waits_inside_group", "positive", "inside a group"),
         ("leaves_group_open", "positive", "returned inside a group"),
     ],

@@ -50,6 +50,7 @@ ImplementationInfo choose_implementation(WorkerOptions& options) {
     const Greeting found = probe(search);
     if (!options.nccl.empty() && !found.nccl_error.empty()) throw MachineError(found.nccl_error);
     about.nccl = found.implementation.nccl;
+    about.nccl_code = found.implementation.nccl_code;
   }
   return about;
 }

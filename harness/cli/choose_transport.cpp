@@ -1,6 +1,7 @@
 #include "harness/cli/choose_transport.hpp"
 
 #include "harness/core/errors.hpp"
+#include "harness/ranks/nccl_api.hpp"
 
 namespace moe {
 
@@ -25,17 +26,20 @@ std::unique_ptr<Launch> join_launch_if_any(const Options& options) {
 void choose_transport(const Options& options, const ImplementationInfo& implementation,
                       const Launch* launch, GroupSettings& settings) {
   settings.staged = launch != nullptr ? Transport::kMpi : Transport::kLocal;
+  settings.one_host = launch == nullptr || launch->processes_on_host() == launch->processes();
   settings.always_nccl = options.transport == "nccl";
   const std::optional<GpuInfo>& gpu = implementation.gpu;
+  const bool has_nccl = implementation.nccl_code >= nccl::kNonBlockingVersion;
+  if (gpu) settings.gpus = std::max(gpu->count, launch != nullptr ? launch->processes() : 0);
   if (settings.always_nccl && !gpu) {
     throw MachineError(fmt::format(
         "--transport nccl needs an implementation on a GPU, and {} is not", implementation.name));
   }
-  if (settings.always_nccl && implementation.nccl.empty()) {
-    throw MachineError("--transport nccl: NCCL was not found; name it with --nccl");
+  if (settings.always_nccl && !has_nccl) {
+    throw MachineError(
+        "--transport nccl: no NCCL of 2.14 or later was found; name one with --nccl");
   }
-  if (!gpu || implementation.nccl.empty() || (options.transport != "auto" && !settings.always_nccl))
-    return;
+  if (!gpu || !has_nccl || (options.transport != "auto" && !settings.always_nccl)) return;
   settings.gpus_for_nccl = gpu->count;
   if (launch == nullptr) return;
   // A launcher may show each process only its own GPU, so --transport nccl is taken on trust.

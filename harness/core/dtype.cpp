@@ -12,7 +12,7 @@
 namespace moe {
 namespace {
 
-constexpr std::array<DTypeInfo, 15> kDTypes{{
+constexpr std::array<DTypeInfo, 19> kDTypes{{
     {DType::kF64, "f64", "F64", MOE_FLOAT, 8},
     {DType::kF32, "f32", "F32", MOE_FLOAT, 4},
     {DType::kF16, "f16", "F16", MOE_FLOAT, 2},
@@ -28,6 +28,10 @@ constexpr std::array<DTypeInfo, 15> kDTypes{{
     {DType::kU16, "u16", "U16", MOE_UINT, 2},
     {DType::kU8, "u8", "U8", MOE_UINT, 1},
     {DType::kBool, "bool", "BOOL", MOE_BOOL, 1},
+    {DType::kF8E4M3FNUZ, "f8e4m3fnuz", "F8_E4M3FNUZ", MOE_FLOAT8_E4M3FNUZ, 1},
+    {DType::kF8E5M2FNUZ, "f8e5m2fnuz", "F8_E5M2FNUZ", MOE_FLOAT8_E5M2FNUZ, 1},
+    {DType::kF8E8M0, "f8e8m0", "F8_E8M0", MOE_FLOAT8_E8M0FNU, 1},
+    {DType::kC64, "c64", "C64", MOE_COMPLEX, 8},
 }};
 
 // Calls `action` with a value of the C++ type that stores `dtype`.

@@ -25,7 +25,11 @@ enum class DType : uint8_t {
   kU32,
   kU16,
   kU8,
-  kBool
+  kBool,
+  kF8E4M3FNUZ,
+  kF8E5M2FNUZ,
+  kF8E8M0,
+  kC64
 };
 
 // What a contract accepts for a tensor.
@@ -50,7 +54,7 @@ DType parse_dtype(std::string_view name);
 moe_dtype to_plugin(DType dtype);
 std::optional<DType> from_plugin(moe_dtype dtype);
 
-// 8-bit floats are only ever copied, so these throw on them.
+// 8-bit floats and complex numbers are only ever copied, so these throw on them.
 void decode(DType dtype, const std::byte* from, std::span<double> to);
 void encode(DType dtype, std::span<const double> from, std::byte* to);
 

@@ -144,9 +144,8 @@ Value Field::accept(const Value& value) const {
 Value Field::parse(std::string_view text) const {
   if (kind == Kind::kFlag && (text == "true" || text == "false")) return text == "true";
   double number = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
-  const bool numeric = kind != Kind::kChoice && error == std::errc() && stop == end;
+  const auto [stop, error] = std::from_chars(text.begin(), text.end(), number);
+  const bool numeric = kind != Kind::kChoice && error == std::errc() && stop == text.end();
   return accept(numeric ? Value(number) : Value(std::string(text)));
 }
 

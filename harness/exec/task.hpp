@@ -36,6 +36,7 @@ struct Wiring {
   Transport transport = Transport::kNone;
   bool shares_gpu = false;  // NCCL must be told to allow that
   double timeout_seconds = 0;
+  bool one_host = true;
 };
 
 // One rank's share of a case.

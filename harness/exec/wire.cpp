@@ -137,9 +137,10 @@ WorkerOptions decode_options(const Message& message) {
 
 Message encode(const Greeting& greeting) {
   const ImplementationInfo& about = greeting.implementation;
-  Json json = {{"error", greeting.error},         {"name", about.name},
-               {"simulated", about.simulated},    {"nccl", about.nccl},
-               {"nccl_path", greeting.nccl_path}, {"nccl_error", greeting.nccl_error}};
+  Json json = {{"error", greeting.error},          {"name", about.name},
+               {"simulated", about.simulated},     {"nccl", about.nccl},
+               {"nccl_code", about.nccl_code},     {"nccl_path", greeting.nccl_path},
+               {"nccl_error", greeting.nccl_error}};
   if (const std::optional<GpuInfo>& gpu = about.gpu) {
     json["gpu"] = {gpu->name,         gpu->count,  gpu->compute_capability,
                    gpu->memory_bytes, gpu->driver, gpu->cuda};
@@ -154,6 +155,7 @@ Greeting decode_greeting(const Message& message) {
   about.name = json.at("name");
   about.simulated = json.at("simulated");
   about.nccl = json.at("nccl");
+  about.nccl_code = json.at("nccl_code");
   if (json.contains("gpu")) {
     const Json& gpu = json.at("gpu");
     about.gpu = GpuInfo{gpu.at(0), gpu.at(1), gpu.at(2), gpu.at(3), gpu.at(4), gpu.at(5)};
@@ -168,15 +170,16 @@ Message encode(const Task& task) {
                        spec.keeps_dtype, spec.used_rows.value_or(-1)});
   }
   const Wiring& wiring = task.wiring;
-  return data_message({{"operation", task.operation},
-                       {"attributes", to_json(task.attributes)},
-                       {"defaulted", task.defaulted},
-                       {"rank", task.rank},
-                       {"world_size", task.world_size},
-                       {"layouts", to_json(task.layouts)},
-                       {"outputs", outputs},
-                       {"wiring", {wiring.transport, wiring.shares_gpu, wiring.timeout_seconds}}},
-                      task.inputs);
+  return data_message(
+      {{"operation", task.operation},
+       {"attributes", to_json(task.attributes)},
+       {"defaulted", task.defaulted},
+       {"rank", task.rank},
+       {"world_size", task.world_size},
+       {"layouts", to_json(task.layouts)},
+       {"outputs", outputs},
+       {"wiring", {wiring.transport, wiring.shares_gpu, wiring.timeout_seconds, wiring.one_host}}},
+      task.inputs);
 }
 
 Task decode_task(const Message& message) {
@@ -195,7 +198,7 @@ Task decode_task(const Message& message) {
                             rows < 0 ? std::nullopt : std::optional(rows)});
   }
   const Json& wiring = json.at("wiring");
-  task.wiring = {wiring.at(0), wiring.at(1), wiring.at(2)};
+  task.wiring = {wiring.at(0), wiring.at(1), wiring.at(2), wiring.at(3)};
   return task;
 }
 

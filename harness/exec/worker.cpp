@@ -40,6 +40,7 @@ void describe_nccl(const std::string& hint, Greeting& greeting) {
   try {
     const NcclLibrary library = load_nccl(hint);
     greeting.implementation.nccl = library.version;
+    greeting.implementation.nccl_code = library.version_code;
     greeting.nccl_path = library.path;
   } catch (const MachineError& error) {
     greeting.nccl_error = error.what();
@@ -83,7 +84,7 @@ class TaskServer {
     Carrier* carrier = &staged;
     if (seat.wiring.transport == Transport::kNccl)
       carrier = &nccl_.connect(device_, options_.nccl, seat, staged);
-    Communicator communicator(*carrier, seat.world_size);
+    Communicator communicator(*carrier, seat.rank, seat.world_size);
     return execution.run(&communicator);
   }
 

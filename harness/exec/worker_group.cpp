@@ -92,29 +92,31 @@ void WorkerGroup::start_workers(size_t count) {
     pool_.start(running_, options);
   }
   collect(pool_, added, count, kStartupSeconds, [&](size_t rank, const Message& message) {
-    // It started once, so an error means that a device was lost: not something to skip.
     const std::string error = decode_greeting(message).error;
-    if (!error.empty()) throw WorkerLost::dead(rank, count, "could not start: " + error);
+    if (error.empty()) return;
+    // A GPU may be in exclusive mode, or too small for so many processes.
+    if (settings_.gpus > 0 && rank >= settings_.gpus) {
+      throw MachineError(fmt::format("rank {} cannot share a GPU: {}", rank, error));
+    }
+    // It started once, so a device was lost: not something to skip.
+    throw WorkerLost::dead(rank, count, "could not start: " + error);
   });
 }
 
 Wiring WorkerGroup::wiring_for(const Operation& operation, const CaseData& data) const {
-  Wiring wiring{Transport::kNone, false, settings_.timeout_seconds};
+  Wiring wiring{Transport::kNone, false, settings_.timeout_seconds, settings_.one_host};
   if (!operation.communicates(data)) return wiring;
   const bool enough_gpus = data.ranks.size() <= settings_.gpus_for_nccl;
   wiring.transport = enough_gpus || settings_.always_nccl ? Transport::kNccl : settings_.staged;
-  wiring.shares_gpu = settings_.always_nccl && !enough_gpus;
+  wiring.shares_gpu = settings_.always_nccl && (!enough_gpus || sharing_gpus_);
   return wiring;
 }
 
 void WorkerGroup::exchange(const Operation& operation, const CaseData& data, const Wiring& wiring,
                            GroupOutcome& result) {
   const size_t world_size = data.ranks.size();
-  // NCCL reads once in a process whether GPUs may be shared.
-  if (wiring.transport == Transport::kNccl &&
-      std::exchange(sharing_gpus_, wiring.shares_gpu) != wiring.shares_gpu) {
-    stop_workers(true);
-  }
+  // NCCL reads once in a process whether GPUs may be shared, so that stays on once it is needed.
+  if (wiring.shares_gpu && !std::exchange(sharing_gpus_, true)) stop_workers(true);
   start_workers(world_size);
   std::vector<Outcome> plans(world_size);
   std::vector<size_t> ready = ranks_from(0, world_size);

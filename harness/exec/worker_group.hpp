@@ -24,7 +24,9 @@ struct GroupSettings {
   Transport staged = Transport::kLocal;  // for the cases that NCCL does not take
   size_t gpus_for_nccl = 0;              // it takes those with no more ranks than this
   bool always_nccl = false;              // or all, with ranks sharing GPUs
-  WorkerPool* pool = nullptr;            // null for workers of the group's own, on this machine
+  size_t gpus = 0;                       // ranks from this one on share a GPU; 0 if none is used
+  bool one_host = true;
+  WorkerPool* pool = nullptr;  // null for workers of the group's own, on this machine
 };
 
 // Starts one worker and returns its greeting, with `error` set if it could not give one.

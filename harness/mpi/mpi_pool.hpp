@@ -9,7 +9,7 @@
 
 namespace moe {
 
-class MpiPool : public WorkerPool {
+class MpiPool final : public WorkerPool {
  public:
   explicit MpiPool(Launch& launch) : launch_(launch) {}
   MpiPool(const MpiPool&) = delete;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace moe {
 namespace {
 
@@ -15,6 +17,49 @@ Transfer blank(Transfer::Kind kind, int peer, int reduction = MOE_SUM) {
 bool is_reducible(DType dtype) {
   return belongs(dtype, DTypeClass::kFloat) ||
          (belongs(dtype, DTypeClass::kInteger) && size_of(dtype) != 2);
+}
+
+// A group's transfers run at the same time, so what one writes, no other may touch.
+void check_overlap(const std::vector<BoundTransfer>& group) {
+  struct Span {
+    uintptr_t first;
+    uintptr_t end;
+    bool written;
+  };
+  std::vector<Span> spans;
+  for (const BoundTransfer& bound : group) {
+    const size_t bytes = static_cast<size_t>(bound.transfer.count) * size_of(bound.transfer.dtype);
+    const auto add = [&](const void* buffer, bool written) {
+      const auto first = reinterpret_cast<uintptr_t>(buffer);
+      if (buffer != nullptr && bytes > 0) spans.push_back({first, first + bytes, written});
+    };
+    add(bound.to, true);
+    if (bound.from != bound.to) add(bound.from, false);  // an all-reduce may be in place
+  }
+  std::ranges::sort(spans, {}, &Span::first);
+  uintptr_t touched_to = 0;
+  uintptr_t written_to = 0;
+  for (const Span& span : spans) {
+    if (span.first < (span.written ? touched_to : written_to)) {
+      misuse("a buffer that a group receives into overlaps another buffer of that group");
+    }
+    touched_to = std::max(touched_to, span.end);
+    if (span.written) written_to = span.end;
+  }
+}
+
+// NCCL does nothing for a send to self whose receive has the same buffer.
+std::vector<BoundTransfer> without_idle_copies(std::vector<BoundTransfer> group, int rank) {
+  std::vector<BoundTransfer*> sends;
+  std::vector<BoundTransfer*> receives;
+  for (BoundTransfer& bound : group) {
+    if (bound.transfer.kind == Transfer::Kind::kAllReduce || bound.transfer.peer != rank) continue;
+    (bound.transfer.kind == Transfer::Kind::kSend ? sends : receives).push_back(&bound);
+  }
+  for (size_t i = 0; i < std::min(sends.size(), receives.size()); ++i) {
+    if (sends[i]->from == receives[i]->to) receives[i]->to = nullptr;
+  }
+  return group;
 }
 
 }  // namespace
@@ -31,8 +76,8 @@ int Communicator::guarded(const moe_communicator* self, Action action) {
   return owner.error_ ? MOE_ERROR : MOE_OK;
 }
 
-Communicator::Communicator(Carrier& carrier, int world_size)
-    : table_{{}, this}, carrier_(carrier), world_size_(world_size) {
+Communicator::Communicator(Carrier& carrier, int rank, int world_size)
+    : table_{{}, this}, carrier_(carrier), rank_(rank), world_size_(world_size) {
   using Self = const moe_communicator*;
   using Kind = Transfer::Kind;
   moe_communicator& calls = table_.calls;
@@ -97,7 +142,9 @@ void Communicator::add(Transfer transfer, size_t count, moe_dtype dtype, const v
 
 void Communicator::end_group() {
   if (depth_ == 0) misuse("group_end was called without group_start");
-  if (--depth_ == 0 && !group_.empty()) carrier_.submit(std::exchange(group_, {}));
+  if (--depth_ > 0 || group_.empty()) return;
+  check_overlap(without_idle_copies(group_, rank_));
+  carrier_.submit(std::exchange(group_, {}));
 }
 
 void Communicator::wait(void* stream) {

@@ -37,7 +37,7 @@ class Carrier {
 // The plug-in's moe_communicator. It checks each call and gathers groups, alike on every transport.
 class Communicator {
  public:
-  Communicator(Carrier& carrier, int world_size);
+  Communicator(Carrier& carrier, int rank, int world_size);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
 
@@ -63,6 +63,7 @@ class Communicator {
 
   Table table_;
   Carrier& carrier_;
+  int rank_;
   int world_size_;
   int depth_ = 0;
   std::vector<BoundTransfer> group_;

@@ -16,14 +16,14 @@ namespace {
 constexpr double kShutdownSeconds = 3;
 
 // NCCL refuses two ranks on one GPU. Newer versions can be told to allow it; older ones accept
-// ranks that seem to be on different hosts, which then talk over loopback.
-void allow_sharing_a_gpu(int version, int rank) {
+// ranks that seem to be on different hosts, which then talk over sockets.
+void allow_sharing_a_gpu(int version, const Seat& seat) {
   if (version >= nccl::kSharedGpuVersion) {
     setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 1);
     setenv("NCCL_MAX_CTAS", "2", 0);
   } else {
-    setenv("NCCL_HOSTID", fmt::format("moe-conform-rank-{}", rank).c_str(), 1);
-    setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+    setenv("NCCL_HOSTID", fmt::format("moe-conform-rank-{}", seat.rank).c_str(), 1);
+    if (seat.wiring.one_host) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
     setenv("NCCL_NET", "Socket", 0);
   }
   setenv("NCCL_NVLS_ENABLE", "0", 0);
@@ -31,7 +31,7 @@ void allow_sharing_a_gpu(int version, int rank) {
 
 nccl::Api load_api(const std::string& hint, const Seat& seat) {
   const NcclLibrary library = load_nccl(hint);
-  if (seat.wiring.shares_gpu) allow_sharing_a_gpu(library.version_code, seat.rank);
+  if (seat.wiring.shares_gpu) allow_sharing_a_gpu(library.version_code, seat);
   nccl::Api api{};
   const auto bind = [&]<class Function>(Function& function, const char* name) {
     function = reinterpret_cast<Function>(dlsym(library.handle, name));

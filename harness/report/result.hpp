@@ -74,7 +74,8 @@ struct ImplementationInfo {
   std::string path;             // of a plug-in
   std::string fallback_reason;  // why `auto` did not choose a GPU
   std::optional<GpuInfo> gpu;
-  std::string nccl;  // its version, when it was looked for and found
+  std::string nccl;   // its version, when it was looked for and found
+  int nccl_code = 0;  // the same, as 22809 for 2.28.9
 };
 
 struct Environment {

@@ -17,6 +17,8 @@ extern "C" {
 
 #define MOE_ABI_VERSION 1
 
+/* NOLINTBEGIN(performance-enum-size): C99 has no other size of enum. */
+
 /* ---- Tensors: the layout of DLPack's DLTensor, with the codes of DLPack 1.1 ---- */
 
 enum { MOE_MEMORY_HOST = 1, MOE_MEMORY_CUDA = 2 };
@@ -26,9 +28,13 @@ enum {
   MOE_UINT = 1,
   MOE_FLOAT = 2,
   MOE_BFLOAT = 4,
+  MOE_COMPLEX = 5,
   MOE_BOOL = 6,
   MOE_FLOAT8_E4M3FN = 10,
-  MOE_FLOAT8_E5M2 = 12
+  MOE_FLOAT8_E4M3FNUZ = 11,
+  MOE_FLOAT8_E5M2 = 12,
+  MOE_FLOAT8_E5M2FNUZ = 13,
+  MOE_FLOAT8_E8M0FNU = 14
 };
 
 typedef struct moe_device {
@@ -185,6 +191,8 @@ __attribute__((visibility("default")))
 #endif
 const moe_plugin*
 moe_conform_plugin(void);
+
+/* NOLINTEND(performance-enum-size) */
 
 /* ---- Helpers ---- */
 

@@ -35,8 +35,17 @@ note() { echo "$*" | tee -a "$results/summary.txt"; }
 step() {
   local log=$results/$1.log seconds=$2
   shift 2
-  timeout --kill-after=5 "$seconds" "$@" >"$log" 2>&1
+  timeout --kill-after=5 "$seconds" "$@" >"$log" 2>&1 &
+  wait $!
 }
+
+pack() {
+  tar -C "$out" -czf "$results.tar.gz" "$name" && rm -r "$results"
+  echo "Reports and logs: $results.tar.gz"
+}
+
+# timeout leads a process group of its own, which a terminal's Ctrl-C does not reach.
+trap 'kill $! 2>/dev/null; wait; note "interrupted"; pack; exit 130' INT TERM
 
 find_sanitizer() {
   PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin:/usr/local/cuda/bin command -v compute-sanitizer
@@ -102,6 +111,5 @@ else
   note "compute-sanitizer: not installed, so not run"
 fi
 
-tar -C "$out" -czf "$results.tar.gz" "$name" && rm -r "$results"
-echo "Reports and logs: $results.tar.gz"
+pack
 exit "$verdict"

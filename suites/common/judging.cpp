@@ -39,12 +39,15 @@ void FloatOutput::check_value(double got, const reference::Bounded& wanted, cons
   const double bound = legal.bound_towards(got);
   const double share = std::abs(got - legal.value) / bound;
   if (std::isfinite(share)) largest_share_ = std::max(largest_share_, share);
-  if (legal.admits(got)) return;
+  if (!legal.admits(got)) fail(got, legal.value, bound, place);
+}
+
+void FloatOutput::fail(double got, double wanted, double bound, const Place& place) {
   verdict_.fail(name_, [&](Failure& failure) {
     failure.message = rule_;
     failure.where = place.list();
     failure.got = number(got);
-    failure.wanted = number(legal.value);
+    failure.wanted = number(wanted);
     if (std::isfinite(bound)) failure.bound = bound;
   });
 }

@@ -49,6 +49,7 @@ class FloatOutput {
     check_value(tensor_.real(index), wanted, place);
   }
   void check_value(double got, const reference::Bounded& wanted, const Place& place);
+  void fail(double got, double wanted, double bound, const Place& place);
 
  private:
   const Tensor& tensor_;

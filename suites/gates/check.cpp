@@ -16,7 +16,7 @@ constexpr size_t kMostCapacityGuesses = 1024;
 // The legal capacities of a rank, narrowed to one if its output says which.
 std::vector<int64_t> check_capacity_output(const CaseData& data, size_t rank, Verdict& verdict) {
   const auto [tokens, experts] = shape_of(data.ranks[rank].inputs);
-  const std::vector<int64_t> legal =
+  std::vector<int64_t> legal =
       reference::legal_capacities(capacity_rules(data.attributes, experts), tokens);
   const Tensor* output = find(data.ranks[rank].outputs, "capacity");
   if (output == nullptr || legal.front() == reference::kUnlimited) return legal;
@@ -54,7 +54,8 @@ class Budget {
     size_t guesses = 1;
     for (const std::vector<int64_t>& legal : options_) {
       sizes.push_back(legal.size());
-      if ((guesses *= legal.size()) > kMostCapacityGuesses) {
+      guesses *= legal.size();
+      if (guesses > kMostCapacityGuesses) {
         throw MachineError("too many ranks' capacities could be rounded either way");
       }
     }

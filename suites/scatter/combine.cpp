@@ -78,21 +78,43 @@ std::vector<OutputSpec> combine_outputs(const CaseData& data, size_t rank) {
            {inputs.at("row_of_route").extent(0), rows.extent(1)}}};
 }
 
-reference::BoundedRow combined_row(const reference::Arithmetic& arithmetic, const Tensors& inputs,
-                                   int64_t token) {
+struct Terms {
+  reference::Row weights;
+  reference::Matrix rows;
+};
+
+Terms kept_terms(const Tensors& inputs, int64_t token) {
   const Tensor& map = inputs.at("row_of_route");
   const int64_t k = map.extent(1);
-  reference::Row weights(k);
-  reference::Matrix rows(k, inputs.at("rows").extent(1));
+  Terms terms{reference::Row(k), reference::Matrix(k, inputs.at("rows").extent(1))};
   Eigen::Index kept = 0;
   for (int64_t route = token * k; route < (token + 1) * k; ++route) {
     if (map.integer(route) < 0) continue;
-    weights[kept] = inputs.at("weights").real(route);
-    rows.row(kept++) = read_row(inputs.at("rows"), map.integer(route));
+    terms.weights[kept] = inputs.at("weights").real(route);
+    terms.rows.row(kept++) = read_row(inputs.at("rows"), map.integer(route));
   }
-  weights.conservativeResize(kept);
-  rows.conservativeResize(kept, Eigen::NoChange);
-  return arithmetic.weighted_sum(weights, rows);
+  terms.weights.conservativeResize(kept);
+  terms.rows.conservativeResize(kept, Eigen::NoChange);
+  return terms;
+}
+
+void judge_token(const reference::Arithmetic& arithmetic, const Terms& terms, int64_t token,
+                 const Place& place, FloatOutput& y) {
+  const reference::WeightedSum sum = arithmetic.weighted_sum(terms.weights, terms.rows);
+  const reference::Row got = read_row(y.tensor(), token);
+  for (int64_t column = 0; column < got.size(); ++column) {
+    const reference::Bounded wanted = sum.bounded[column];
+    const Place at = place.at("column", column);
+    if (terms.weights.size() == 0) {
+      if (got[column] != 0) y.fail(got[column], 0, 0, at);
+    } else if (!std::isfinite(wanted.value)) {
+      // A term that is not finite must show, unless a weight of 0 lets it be skipped.
+      if (std::isfinite(got[column]) && (terms.weights != 0).all())
+        y.fail(got[column], wanted.value, 0, at);
+    } else if (std::isfinite(got[column]) || !sum.may_overflow[column]) {
+      y.check_value(got[column], wanted, at);
+    }
+  }
 }
 
 void judge_combine(const CaseData& data, Verdict& verdict) {
@@ -101,14 +123,8 @@ void judge_combine(const CaseData& data, Verdict& verdict) {
     FloatOutput y(data.ranks[rank].outputs.at("y"), "y",
                   "y must be the sum of weight times row over the token's kept routes", verdict);
     for (int64_t token = 0; y.tensor().size() > 0 && token < y.tensor().extent(0); ++token) {
-      const reference::BoundedRow wanted = combined_row(arithmetic, data.ranks[rank].inputs, token);
-      const reference::Row got = read_row(y.tensor(), token);
-      const Place place = Place::on_rank(data, rank).at("token", token);
-      for (int64_t column = 0; column < got.size(); ++column) {
-        // A sum with a term that is not finite, or that may overflow, has no bound.
-        if (std::isfinite(wanted.hi[column] - wanted.lo[column]))
-          y.check_value(got[column], wanted[column], place.at("column", column));
-      }
+      judge_token(arithmetic, kept_terms(data.ranks[rank].inputs, token), token,
+                  Place::on_rank(data, rank).at("token", token), y);
     }
   }
 }

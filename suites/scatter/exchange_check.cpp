@@ -41,7 +41,7 @@ class RowsCheck {
       sized &= check_row_count(output(r), name_of(to_), rows, false, Place::on_rank(data_, rank),
                                verdict);
     }
-    if (!sized) return;
+    if (!sized || output(0).extent(1) == 0) return;
     for_each_wrong_row(segments_, [&](const Segment& segment, int64_t i) {
       verdict.fail(name_of(to_), [&](Failure& failure) { explain(segment, i, failure); });
     });

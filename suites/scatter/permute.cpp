@@ -74,6 +74,8 @@ void check_permute_inputs(const CaseData& data) {
     if (const Tensor* x = find(inputs, "x")) {
       require_dimensions(data.label(rank, "in.x"), *x, "[T, H]", 2);
       require_shape(data.label(rank, "in.x"), *x, "[T, H]", {{ids.extent(0), x->extent(1)}});
+    } else if (data.ranks[rank].outputs.contains("rows")) {
+      bad_input("tensor '{}' is missing, so there can be no 'out.rows'", data.label(rank, "in.x"));
     }
   }
 }

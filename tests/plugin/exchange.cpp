@@ -88,6 +88,7 @@ class Exchanger {
             const std::vector<Segment>& received, int phase) const {
     if (plays("one_mailbox") || plays("two_mailboxes"))
       return move_by_mailbox(from, sent, to, received, phase);
+    if (plays("in_place")) from = to;
     const bool grouped = !plays("ungrouped");
     if (grouped) comm_.group_start(&comm_);
     for (const Segment& s : sent) {

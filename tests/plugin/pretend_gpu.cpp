@@ -17,12 +17,13 @@ const moe_runtime* pretend_gpu() {
   static const moe_runtime runtime{
       .struct_size = sizeof(moe_runtime),
       .simulated = 0,
-      .open = [](const moe_runtime_options*, moe_device_info* info, void** stream) -> const char* {
+      .open = [](const moe_runtime_options* options, moe_device_info* info,
+                 void** stream) -> const char* {
         const char* count = std::getenv("MOE_TEST_GPUS");
         (void)std::snprintf(info->name, sizeof(info->name), "Pretend GPU");
         info->count = count != nullptr ? static_cast<int>(std::strtol(count, nullptr, 10)) : 0;
         *stream = &running;
-        return nullptr;
+        return plays("exclusive_gpu") && options->device >= info->count ? "it is busy" : nullptr;
       },
       .allocate = [](size_t bytes) { return std::aligned_alloc(256, (bytes + 255) / 256 * 256); },
       .release = [](void* memory) { std::free(memory); },
