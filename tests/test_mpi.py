@@ -94,7 +94,8 @@ def mpi_process(marker, number):
 def test_a_lost_process_ends_the_run_with_the_results_so_far(tmp_path, victim, number):
     marker = uuid.uuid4().hex
     path = tmp_path / "report.json"
-    filters = ["--filter", TINY, "--filter", PAIR, "--filter", TINY + ",sorted=true"]
+    both_ranks_pass = "gates/mine/tokens=4,experts=2,k=1,ranks=2"
+    filters = ["--filter", both_ranks_pass, "--filter", PAIR, "--filter", TINY]
     command = [PROGRAM, "--impl", VARIANTS, *filters, "--timeout", "3", "--json", path]
     env = environment("rank_stalls", MARKER=marker)
     with subprocess.Popen(["mpirun", *MPIRUN, "-n", "2", *command], env=env) as launcher:

@@ -91,3 +91,4 @@ def test_a_rank_that_skips_the_exchange_is_a_timeout_that_says_who_waited(tmp_pa
     )
     assert run.statuses == ["timeout"]
     assert run.cases[0]["reason"].startswith("rank 1: NCCL was aborted")
+    assert run.cases[0]["reason"].endswith("ranks that had finished: 0")

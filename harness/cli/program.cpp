@@ -11,8 +11,8 @@
 #include "harness/cli/options.hpp"
 #include "harness/cli/version.hpp"
 #include "harness/core/errors.hpp"
+#include "harness/core/interrupt.hpp"
 #include "harness/core/text.hpp"
-#include "harness/exec/interrupt.hpp"
 #include "harness/exec/machine.hpp"
 #include "harness/exec/runner.hpp"
 #include "harness/exec/worker.hpp"
@@ -135,6 +135,7 @@ struct Cluster {
 RunSettings plan_run(Options& options, Cluster& cluster, Report& report) {
   RunSettings settings;
   if (options.command != Command::kCheck) {
+    allow_many_open_files();
     report.implementation = choose_implementation(options.worker);
     GroupSettings& group = settings.workers.emplace();
     group.worker = options.worker;

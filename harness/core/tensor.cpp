@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "harness/core/errors.hpp"
+#include "harness/core/interrupt.hpp"
 
 namespace moe {
 
@@ -45,16 +46,20 @@ Tensor Tensor::of(DType dtype, Shape shape, const std::vector<double>& values) {
   return tensor;
 }
 
+void Tensor::read(int64_t first, std::span<double> to) const {
+  throw_if_interrupted();
+  decode(dtype_, at(first), to);
+}
+
+void Tensor::write(int64_t first, std::span<const double> from) {
+  throw_if_interrupted();
+  encode(dtype_, from, at(first));
+}
+
 double Tensor::real(int64_t index) const {
   double value = 0;
   read(index, {&value, 1});
   return value;
-}
-
-Tensor Tensor::clone() const {
-  Tensor copy(dtype_, shape_);
-  std::ranges::copy(bytes(), copy.bytes().begin());
-  return copy;
 }
 
 const Tensor* find(const Tensors& tensors, std::string_view name) {

@@ -37,11 +37,10 @@ class Tensor {
 
   double real(int64_t index) const;
   int64_t integer(int64_t index) const { return decode_integer(dtype_, at(index)); }
-  void read(int64_t first, std::span<double> to) const { decode(dtype_, at(first), to); }
-  void write(int64_t first, std::span<const double> from) { encode(dtype_, from, at(first)); }
+  // Every long generation or check passes through these two, so they also throw Interrupted.
+  void read(int64_t first, std::span<double> to) const;
+  void write(int64_t first, std::span<const double> from);
   void set(int64_t index, double value) { write(index, {&value, 1}); }
-
-  Tensor clone() const;
 
  private:
   size_t byte_offset(int64_t index) const { return static_cast<size_t>(index) * element_bytes_; }

@@ -11,4 +11,7 @@ std::string cpu_name();
 int usable_cores();
 uint64_t available_memory();
 
+// Each worker costs the supervisor three descriptors, and the usual soft limit is only 1024.
+void allow_many_open_files();
+
 }  // namespace moe

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "harness/core/errors.hpp"
-#include "harness/exec/interrupt.hpp"
+#include "harness/core/interrupt.hpp"
 #include "harness/exec/machine.hpp"
 
 namespace moe {

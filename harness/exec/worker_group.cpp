@@ -1,10 +1,12 @@
 #include "harness/exec/worker_group.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <numeric>
 
 #include "harness/core/errors.hpp"
-#include "harness/exec/interrupt.hpp"
+#include "harness/core/interrupt.hpp"
 #include "harness/ranks/rank_run.hpp"
 
 namespace moe {
@@ -54,6 +56,13 @@ void combine(std::vector<Outcome>& outcomes, GroupOutcome& result) {
                         ? fmt::format("rank {}: {}", rank, outcome.reason)
                         : outcome.reason;
   }
+}
+
+// When NCCL times out, the ranks to look at are those that did not wait.
+std::string finished_ranks(const std::vector<Outcome>& outcomes) {
+  std::vector<size_t> ranks = ranks_from(0, outcomes.size());
+  std::erase_if(ranks, [&](size_t rank) { return outcomes[rank].outputs.empty(); });
+  return ranks.empty() ? "" : fmt::format("; ranks that had finished: {}", fmt::join(ranks, ", "));
 }
 
 }  // namespace
@@ -138,6 +147,7 @@ void WorkerGroup::exchange(const Operation& operation, const CaseData& data, con
   run.run();
   std::vector<Outcome>& outcomes = run.outcomes();
   combine(outcomes, result);
+  if (result.status == Status::kTimeout) result.reason += finished_ranks(outcomes);
   if (const std::optional<Failure>& broken = run.broken_rule()) {
     result.verdict.add(*broken);
     if (!is_failure(result.status)) result.status = Status::kFail;

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <poll.h>
 
-#include "harness/exec/interrupt.hpp"
+#include "harness/core/interrupt.hpp"
 
 namespace moe {
 namespace {

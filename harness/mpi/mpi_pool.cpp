@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "harness/exec/interrupt.hpp"
+#include "harness/core/interrupt.hpp"
 
 namespace moe {
 namespace {

@@ -1,4 +1,4 @@
-#include "harness/exec/interrupt.hpp"
+#include "harness/core/interrupt.hpp"
 
 #include <atomic>
 #include <csignal>
