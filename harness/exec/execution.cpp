@@ -149,11 +149,13 @@ Tensor Execution::fetch(Output& output, Verdict& verdict) const {
 
 void Execution::check_input(const Input& input, Verdict& verdict) const {
   input.buffer->check_guards(verdict);
-  constexpr size_t kChunkBytes = size_t{1} << 20U;
   const std::span<const std::byte> before = input.image.bytes();
+  // In pieces, to spare memory; but in few, as each simulated copy costs time for all device
+  // memory.
+  const size_t chunk = std::max(size_t{1} << 20U, before.size() / 16);
   std::vector<std::byte> after;
-  for (size_t first = 0; first < before.size(); first += kChunkBytes) {
-    after.resize(std::min(kChunkBytes, before.size() - first));
+  for (size_t first = 0; first < before.size(); first += chunk) {
+    after.resize(std::min(chunk, before.size() - first));
     device_.download(after, input.buffer->data() + first);
     if (std::memcmp(after.data(), &before[first], after.size()) == 0) continue;
     const auto changed = std::ranges::mismatch(after, before.subspan(first)).in2 - before.begin();
