@@ -3,8 +3,9 @@
 #include <moe_conform/plugin.h>
 
 static int prepare(moe_call* call) {
-  if (strcmp(call->operation, "topk_select") != 0)
+  if (strcmp(call->operation, "topk_select") != 0) {
     return moe_report(call, MOE_DECLINED, "only top-k");
+  }
   const moe_tensor* logits = moe_input(call, "logits");
   if (call->input_count != 1 || logits->dtype.bits != 32) {
     return moe_report(call, MOE_DECLINED, "only f32 logits, with no bias");

@@ -227,8 +227,9 @@ Scores Arithmetic::sigmoid(const Logits& logits) const {
 
 Scores Arithmetic::identity(const Logits& logits) const {
   BoundedRow scores{logits.value, logits.value, logits.value};
-  for (Eigen::Index i = 0; i < logits.value.size(); ++i)
+  for (Eigen::Index i = 0; i < logits.value.size(); ++i) {
     scores.set(i, compute_.overflowing(logits[i]));
+  }
   return {scores, scores, 0, {}, {}};
 }
 

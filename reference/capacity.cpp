@@ -20,8 +20,9 @@ std::vector<int64_t> ceilings(double factor, int64_t multiple, int64_t tokens, i
 }
 
 std::vector<int64_t> from_factor(const CapacityRules& rules, double factor, int64_t tokens) {
-  if (rules.rule == CapacityRule::kPerExpert)
+  if (rules.rule == CapacityRule::kPerExpert) {
     return ceilings(factor, rules.k, tokens, rules.experts);
+  }
   if (rules.rule == CapacityRule::kPerLocalExpert) {
     return ceilings(factor, 1, tokens, rules.experts / rules.ranks);
   }

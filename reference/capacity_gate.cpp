@@ -26,8 +26,9 @@ GateRow::GateRow(const Arithmetic& arithmetic, Weighting weighting, Logits z,
       ids_(ids),
       scores_(arithmetic.softmax(z_)) {
   find_contenders();
-  if (weighting == Weighting::kSelectedSoftmax || weighting == Weighting::kKeptSoftmax)
+  if (weighting == Weighting::kSelectedSoftmax || weighting == Weighting::kKeptSoftmax) {
     bound_slots();
+  }
 }
 
 void GateRow::find_contenders() {

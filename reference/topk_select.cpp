@@ -46,8 +46,9 @@ TopkRow::TopkRow(const Arithmetic& arithmetic, const TopkRules& rules, const Row
     keys_.hi += scores_.underflow;
     return;
   }
-  for (Eigen::Index e = 0; e < bias.size(); ++e)
+  for (Eigen::Index e = 0; e < bias.size(); ++e) {
     keys_.set(e, arithmetic.add_bias(scores_.full[e], bias[e]));
+  }
 }
 
 std::vector<Bounded> TopkRow::group_scores() const {

@@ -21,8 +21,9 @@ void check_names_and_dtypes(const std::vector<Spec>& specs, const Tensors& tenso
   }
   for (const Spec& spec : specs) {
     const Tensor* tensor = find(tensors, spec.name);
-    if (tensor == nullptr && spec.required)
+    if (tensor == nullptr && spec.required) {
       bad_input("tensor '{}{}' is missing", prefix, spec.name);
+    }
     if (tensor != nullptr && !spec.admits(tensor->dtype())) {
       bad_input("tensor '{}{}' has the dtype {}; it must be {}", prefix, spec.name,
                 info(tensor->dtype()).name, spec.wanted_dtype());

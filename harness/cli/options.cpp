@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 
+#include "harness/cases/grid.hpp"
 #include "harness/cli/version.hpp"
 #include "harness/core/errors.hpp"
 #include "harness/core/text.hpp"
@@ -199,6 +200,12 @@ class Parser {
 };
 
 }  // namespace
+
+double timeout_seconds(const Options& options) {
+  constexpr std::array<double, 3> kByLevel{60, 300, 1800};
+  return options.timeout_seconds.value_or(
+      kByLevel[static_cast<size_t>(parse_level(options.selection.level))]);
+}
 
 std::optional<Options> parse_options(const std::vector<std::string>& command_line,
                                      const Catalog& catalog) {

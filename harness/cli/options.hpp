@@ -24,6 +24,9 @@ struct Options {
   std::optional<std::string> directory;
 };
 
+// The one given, or the level's default.
+double timeout_seconds(const Options& options);
+
 // Returns nothing after it has printed the help or the version. Throws an input error.
 std::optional<Options> parse_options(const std::vector<std::string>& command_line,
                                      const Catalog& catalog);

@@ -80,6 +80,13 @@ std::string read_text_file(const std::string& path, size_t limit) {
   bad_input("the file is larger than the limit of {} MiB", limit >> 20U);
 }
 
+void make_writable_directory(const std::string& directory) {
+  std::error_code error;
+  fs::create_directories(directory, error);
+  if (error) bad_input("{}: cannot make the folder: {}", directory, error.message());
+  with_context(directory, [&] { AtomicFile::check_writable(fs::path(directory) / "case"); });
+}
+
 AtomicFile::AtomicFile(const std::string& path) : path_(path) {
   std::error_code error;
   if (path.empty()) bad_input("cannot write to an empty path");

@@ -35,6 +35,9 @@ uint64_t size_of_file(int descriptor);
 // Pipes work too. Throws an input error past `limit` bytes.
 std::string read_text_file(const std::string& path, size_t limit);
 
+// Makes the folder if need be. Throws an input error if files cannot be written there.
+void make_writable_directory(const std::string& directory);
+
 // Readers see the old file or the whole new one, never a part. A pipe or a device, which cannot
 // be replaced, is written in place. Errors are input errors that name the path.
 class AtomicFile {

@@ -13,6 +13,9 @@ void catch_interrupts();
 // The signal that asked, or 0.
 int interrupt_signal();
 
+// As a shell reports a process that the signal ended.
+inline int interrupted_exit_code() { return 128 + interrupt_signal(); }
+
 inline void throw_if_interrupted() {
   if (interrupt_signal() != 0) throw Interrupted();
 }

@@ -128,8 +128,9 @@ Outcome Execution::run(Communicator* communicator) {
 
   Verdict verdict;
   Outcome outcome;
-  for (Output& output : outputs_)
+  for (Output& output : outputs_) {
     outcome.outputs.emplace(output.spec->name, fetch(output, verdict));
+  }
   for (const Input& input : inputs_) check_input(input, verdict);
   workspace_->check_guards(verdict);
   outcome.status = verdict.passed() ? Status::kPass : Status::kFail;

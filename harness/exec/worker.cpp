@@ -82,8 +82,9 @@ class TaskServer {
     if (seat.wiring.transport == Transport::kNone) return execution.run(nullptr);
     StagedCarrier staged(device_, kSupervisor);
     Carrier* carrier = &staged;
-    if (seat.wiring.transport == Transport::kNccl)
+    if (seat.wiring.transport == Transport::kNccl) {
       carrier = &nccl_.connect(device_, options_.nccl, seat, staged);
+    }
     Communicator communicator(*carrier, seat.rank, seat.world_size);
     return execution.run(&communicator);
   }
@@ -99,6 +100,7 @@ class TaskServer {
 int serve_as_worker(const BuiltIns& built_ins) {
   // If the supervisor is already gone, the closed socket ends this process instead.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  prctl(PR_SET_NAME, "moe-conform");  // or `top` would show "exe"
   fcntl(kWorkerSocket, F_SETFD, FD_CLOEXEC);
   fcntl(kWorkerMemory, F_SETFD, FD_CLOEXEC);
   (void)std::setvbuf(stdout, nullptr, _IONBF, 0);  // a crash must not lose what was printed

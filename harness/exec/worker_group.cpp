@@ -129,8 +129,9 @@ void WorkerGroup::exchange(const Operation& operation, const CaseData& data, con
   start_workers(world_size);
   std::vector<Outcome> plans(world_size);
   std::vector<size_t> ready = ranks_from(0, world_size);
-  for (const size_t rank : ready)
+  for (const size_t rank : ready) {
     pool_.send(rank, encode(make_task(operation, data, rank, wiring)));
+  }
   collect(pool_, ready, world_size, wiring.timeout_seconds,
           [&](size_t rank, const Message& message) { plans[rank] = decode_outcome(message); });
 

@@ -28,8 +28,9 @@ const MpiModule& load_mpi_module() {
 int launched_processes() {
   // Not SLURM_NTASKS, which a batch script has too.
   for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (const char* count = std::getenv(variable))
+    if (const char* count = std::getenv(variable)) {
       return std::max(1, static_cast<int>(std::strtol(count, nullptr, 10)));
+    }
   }
   return 1;
 }

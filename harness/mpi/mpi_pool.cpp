@@ -69,8 +69,9 @@ void obey(Launch& launch, LocalPool& pool, const Note& note) {
   } else if (note.subject == Subject::kMessage) {
     pool.send(event.rank, event.message.value());
   } else {
-    for (const WorkerEvent& last : pool.stop_all(note.subject == Subject::kStopGently))
+    for (const WorkerEvent& last : pool.stop_all(note.subject == Subject::kStopGently)) {
       post_note(launch, 0, Subject::kEnded, last);
+    }
     post_note(launch, 0, Subject::kStopped);
   }
 }
@@ -79,8 +80,9 @@ void obey(Launch& launch, LocalPool& pool, const Note& note) {
 
 MpiPool::~MpiPool() {
   if (is_broken() || interrupt_signal() != 0) return;  // the launcher ends the rest
-  for (int process = 1; process < launch_.processes(); ++process)
+  for (int process = 1; process < launch_.processes(); ++process) {
     post_note(launch_, process, Subject::kQuit);
+  }
   if (flush(launch_)) launch_.finalize();
 }
 

@@ -127,10 +127,12 @@ void Communicator::add(Transfer transfer, size_t count, moe_dtype dtype, const v
     misuse("a transfer has a null buffer");
   }
   if (transfer.kind == Kind::kAllReduce) {
-    if (!is_reducible(*known))
+    if (!is_reducible(*known)) {
       misuse(fmt::format("an all-reduce cannot take {}", info(*known).name));
-    if (transfer.reduction < MOE_SUM || transfer.reduction > MOE_MIN)
+    }
+    if (transfer.reduction < MOE_SUM || transfer.reduction > MOE_MIN) {
       misuse("an all-reduce has an unknown reduction");
+    }
     if (count == 0) return;  // NCCL drops an empty collective, but not an empty message
   }
   transfer.count = static_cast<int64_t>(count);
@@ -149,15 +151,17 @@ void Communicator::end_group() {
 
 void Communicator::wait(void* stream) {
   check_stream(stream);
-  if (depth_ > 0)
+  if (depth_ > 0) {
     misuse("synchronize was called inside a group, whose calls are not enqueued until it ends");
+  }
   carrier_.wait();
 }
 
 void Communicator::finish(bool returned_ok) {
   if (error_) std::rethrow_exception(error_);
-  if (returned_ok && depth_ > 0)
+  if (returned_ok && depth_ > 0) {
     misuse("run returned inside a group, so its calls were never enqueued");
+  }
   carrier_.wait();
 }
 

@@ -89,8 +89,9 @@ class NcclCarrier : public Carrier {
       Tensor bytes(DType::kU8, {sizeof(id)});
       std::ranges::copy(id.bytes, bytes.bytes().begin());
       TransferGroup group;
-      for (int peer = 1; peer < seat.world_size; ++peer)
+      for (int peer = 1; peer < seat.world_size; ++peer) {
         group.push_back(message(Transfer::Kind::kSend, peer, bytes));
+      }
       if (!group.empty()) bootstrap.exchange(group);
     } else {
       const TransferGroup reply =

@@ -17,8 +17,9 @@ RankRun::RankRun(WorkerPool& pool, size_t world_size, const Wiring& wiring, Rand
       switchboard_(world_size),
       states_(world_size, State::kHeld),
       outcomes_(world_size) {
-  for (size_t rank = 0; rank < world_size; ++rank)
+  for (size_t rank = 0; rank < world_size; ++rank) {
     held_.emplace_back(rank, Message{Message::Kind::kRun, {}, {}});
+  }
 }
 
 std::vector<size_t> RankRun::ranks_in(State state) const {

@@ -20,8 +20,9 @@ void StagedCarrier::submit(const std::vector<BoundTransfer>& group) {
   device_.synchronize();
   const TransferGroup incoming = exchange(outgoing);
   for (size_t i = 0; i < group.size(); ++i) {
-    if (const std::optional<Tensor>& payload = incoming[i].payload)
+    if (const std::optional<Tensor>& payload = incoming[i].payload) {
       device_.start_upload(group[i].to, payload->bytes());
+    }
   }
   device_.synchronize();
 }

@@ -16,10 +16,12 @@ std::string amount(const Transfer& transfer) {
 
 std::string action(const Transfer& transfer) {
   constexpr std::array kReductions{"sum", "product", "maximum", "minimum"};
-  if (transfer.kind == Kind::kSend)
+  if (transfer.kind == Kind::kSend) {
     return fmt::format("send {} to rank {}", amount(transfer), transfer.peer);
-  if (transfer.kind == Kind::kReceive)
+  }
+  if (transfer.kind == Kind::kReceive) {
     return fmt::format("receive {} from rank {}", amount(transfer), transfer.peer);
+  }
   return fmt::format("all-reduce the {} of {}", kReductions[transfer.reduction], amount(transfer));
 }
 
@@ -63,8 +65,9 @@ void Switchboard::post(size_t rank, TransferGroup group) {
   own.group = std::move(group);
   own.unmatched = own.group.size();
   own.queues.clear();
-  for (size_t i = 0; i < own.group.size(); ++i)
+  for (size_t i = 0; i < own.group.size(); ++i) {
     own.queues[{own.group[i].kind, own.group[i].peer}].push_back(i);
+  }
   for (size_t peer = 0; peer < ranks_.size(); ++peer) {
     match_messages(rank, peer);
     match_messages(peer, rank);
@@ -132,8 +135,9 @@ void Switchboard::match_all_reduces(size_t poster) {
     }
     if (parts.size() < ranks_.size()) return;
     Tensor total = parts.front()->payload.value();
-    for (size_t rank = 1; rank < parts.size(); ++rank)
+    for (size_t rank = 1; rank < parts.size(); ++rank) {
       accumulate(own->reduction, parts[rank]->payload.value(), total);
+    }
     for (size_t rank = 0; rank < parts.size(); ++rank) {
       parts[rank]->payload = total;
       settle(rank, Kind::kAllReduce, 0);

@@ -32,16 +32,18 @@ size_t terminal_columns() {
 std::string evidence(const Failure& failure) {
   std::vector<std::string> place;
   place.reserve(failure.where.size());
-  for (const auto& [axis, index] : failure.where)
+  for (const auto& [axis, index] : failure.where) {
     place.push_back(fmt::format("{} {}", axis, index));
+  }
   std::vector<std::string> values;
   if (!failure.got.empty()) values.push_back("got " + failure.got);
   if (!failure.wanted.empty()) values.push_back("wanted " + failure.wanted);
   if (failure.bound) values.push_back(fmt::format("bound {:.3g}", *failure.bound));
   std::string text = join(place, ", ");
   text.append(place.empty() || values.empty() ? "" : ": ").append(join(values, ", "));
-  if (failure.more > 0)
+  if (failure.more > 0) {
     text += fmt::format("{}(and {} more)", text.empty() ? "" : " ", failure.more);
+  }
   return text;
 }
 

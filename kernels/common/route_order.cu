@@ -34,8 +34,9 @@ __global__ void number_chunk(const RouteOrder order) {
     __syncwarp();
   }
   if (!in_shared) return;
-  for (int e = lane_id(); e < order.experts; e += kWarpSize)
+  for (int e = lane_id(); e < order.experts; e += kWarpSize) {
     column[int64_t{e} * order.chunks] = counts[e];
+  }
 }
 
 // One warp an expert: turns its count in each chunk into the count before that chunk.

@@ -95,8 +95,9 @@ struct WarpRow {
   __device__ __forceinline__ static void to_keys(const float (&values)[kValues], int columns,
                                                  unsigned (&keys)[kValues]) {
 #pragma unroll
-    for (int i = 0; i < kValues; ++i)
+    for (int i = 0; i < kValues; ++i) {
       keys[i] = column(i) < columns ? to_ordered(values[i]) : kExcluded;
+    }
   }
 
   // The k <= 32 largest keys in descending order, the lower column first among equals.

@@ -39,8 +39,9 @@ __global__ void __launch_bounds__(kRowThreads) combine_rows(const Combine c) {
       }
     }
 #pragma unroll
-    for (int i = 0; i < kPiecesPerLane * kPiece; ++i)
+    for (int i = 0; i < kPiecesPerLane * kPiece; ++i) {
       sums[i / kPiece][i % kPiece] += weight * values[i / kPiece][i % kPiece];
+    }
   }
 #pragma unroll
   for (int i = 0; i < kPiecesPerLane; ++i) {

@@ -104,10 +104,12 @@ class Exchange {
   void move_rows(const char* from, const std::vector<Span>& sent, char* to,
                  const std::vector<Span>& received) const {
     peers_.in_group([&] {
-      for (const Span& span : sent)
+      for (const Span& span : sent) {
         peers_.send(from + span.first_row * row_bytes_, span.rows * row_bytes_, span.peer);
-      for (const Span& span : received)
+      }
+      for (const Span& span : received) {
         peers_.receive(to + span.first_row * row_bytes_, span.rows * row_bytes_, span.peer);
+      }
     });
   }
 

@@ -84,8 +84,9 @@ Permute plan_permute(const moe_call& call, Workspace& workspace) {
 }  // namespace
 
 int prepare_permute(moe_call& call) {
-  for (const char* name : {"offsets", "row_of_route", "expert_of_block", "padded_total"})
+  for (const char* name : {"offsets", "row_of_route", "expert_of_block", "padded_total"}) {
     moe_produce(&call, name);
+  }
   if (moe_output(&call, "route_of_row")->shape[0] > kMaxRoutes ||
       moe_integer(&call, "padding_value", -1) > INT32_MAX) {
     return moe_report(&call, MOE_DECLINED, "over 2^30 rows, or a padding value past int32");
@@ -100,8 +101,9 @@ void run_permute(const moe_call& call) {
   Workspace workspace(call.workspace);
   const Permute p = plan_permute(call, workspace);
   const int64_t routes = p.order.routes();
-  if (p.local_experts != nullptr)
+  if (p.local_experts != nullptr) {
     launch(call.stream, {divide_up(routes, kMapThreads), kMapThreads}, map_experts, p);
+  }
   launch_route_order(call.stream, p.order);
   launch_offsets(call.stream, p.order.totals, p.order.experts, p.align, p.first_rows);
   const int64_t threads = std::max(routes, int64_t{p.order.experts} * std::max(p.align - 1, 1) + 1);

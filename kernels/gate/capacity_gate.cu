@@ -125,8 +125,9 @@ void run_capacity_gate(const moe_call& call) {
   launch_route(call.stream, plan.gate);
   if (plan.admission.limited) launch_route_order(call.stream, plan.admission.order);
   if (plan.admission.quotas != nullptr) share_capacity(call, plan.gate, plan.admission);
-  if (plan.admission.least_keys != nullptr)
+  if (plan.admission.least_keys != nullptr) {
     launch_least_keys(call.stream, plan.gate, plan.admission);
+  }
   launch_drop(call.stream, plan.gate, plan.admission);
   launch_losses(call.stream, plan.gate, plan.partial_sums);
 }

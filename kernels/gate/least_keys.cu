@@ -42,8 +42,9 @@ __global__ void __launch_bounds__(kDigits) select_least_key(const Gate g, const 
     state.histogram[thread_id()] = 0;
     __syncthreads();
     for (int i = thread_id(); i < asked; i += kDigits) {
-      if ((keys[i] & fixed_bits) == prefix)
+      if ((keys[i] & fixed_bits) == prefix) {
         atomicAdd(&state.histogram[keys[i] >> shift & (kDigits - 1)], 1);
+      }
     }
     __syncthreads();
     const int digit = kDigits - 1 - thread_id();

@@ -45,8 +45,9 @@ __global__ void __launch_bounds__(kLossThreads)
   }
   sums = sum_in_block(sums);
   float routes = 0;
-  for (int e = thread_id(); e < g.experts; e += kLossThreads)
+  for (int e = thread_id(); e < g.experts; e += kLossThreads) {
     routes += static_cast<float>(g.loss_counts[e]);
+  }
   routes = block_sum(routes, shared_memory<float>());
   if (thread_id() != 0) return;
   const float rows = g.aux_kind == AuxLoss::kKept ? routes : sums.real_tokens;

@@ -83,8 +83,9 @@ __global__ void __launch_bounds__(kProjectionThreads) project(const Projection p
 auto kernel_for(const Projection& p) -> void (*)(Projection) {
   const moe_dtype dtype = p.x.dtype;
   const bool alike = dtype.code == p.weight.dtype.code && dtype.bits == p.weight.dtype.bits;
-  if (!alike || !p.x.vectorizable || !p.weight.vectorizable || dtype.bits == 64)
+  if (!alike || !p.x.vectorizable || !p.weight.vectorizable || dtype.bits == 64) {
     return project<void>;
+  }
   if (dtype.bits == 32) return project<float>;
   return dtype.code == MOE_BFLOAT ? project<__nv_bfloat16> : project<__half>;
 }

@@ -69,8 +69,9 @@ __global__ void route_in_block(const Gate g) {
 
   float sum = 0;
   if (g.weighting == Weighting::kSelectedSoftmax) {
-    for (int slot = thread_id(); slot < g.k; slot += block_threads())
+    for (int slot = thread_id(); slot < g.k; slot += block_threads()) {
       sum += softmax(value_of(sorted[slot]));
+    }
     sum = block_sum(sum, z);
   }
   for (int slot = thread_id(); slot < g.k; slot += block_threads()) {

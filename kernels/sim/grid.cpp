@@ -41,8 +41,9 @@ class GridRunner {
     while (std::ssize(fibers) < threads_) {
       fibers.push_back(std::make_unique<Fiber>(thread_main, fibers.size()));
     }
-    for (int thread = 0; thread < threads_; ++thread)
+    for (int thread = 0; thread < threads_; ++thread) {
       indices_.push_back(unflatten(thread, shape.block));
+    }
   }
 
   std::string run() {

@@ -34,8 +34,9 @@ __global__ void topk_in_block(const Topk p) {
 
   float sum = 0;
   if (p.renormalize) {
-    for (int slot = thread_id(); slot < p.k; slot += block_threads())
+    for (int slot = thread_id(); slot < p.k; slot += block_threads()) {
       sum += score(index_of(sorted[slot]));
+    }
     sum = block_sum(sum, keys);
   }
   for (int slot = thread_id(); slot < p.k; slot += block_threads()) {

@@ -94,8 +94,9 @@ bool fits_in_warp(const Topk& problem) {
 
 void launch_topk_in_warp(void* stream, const Topk& problem) {
   LaunchConfig config = warp_row_launch(problem.tokens);
-  if (problem.limits_groups())
+  if (problem.limits_groups()) {
     config.shared_bytes = sizeof(float) * kRowsPerBlock * problem.experts;
+  }
   with_warp_row(problem.logits, problem.experts,
                 [&](auto row) { launch(stream, config, topk_in_warp<decltype(row)>, problem); });
 }

@@ -40,8 +40,9 @@ void require_range(const std::string& label, const Tensor& tensor, int64_t first
     if (bad == values.end()) continue;
     Shape index(tensor.shape().size());
     int64_t rest = first + done + (bad - values.begin());
-    for (size_t d = index.size(); d-- > 0; rest /= tensor.extent(d))
+    for (size_t d = index.size(); d-- > 0; rest /= tensor.extent(d)) {
       index[d] = rest % tensor.extent(d);
+    }
     bad_input("{}{} is {}; it must be {}", label, to_string(index), *bad, wanted);
   }
 }

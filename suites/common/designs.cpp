@@ -175,8 +175,9 @@ Tensor design_logits(const Settings& axes, int64_t tokens, const RandomStream& r
   std::vector<int64_t> favoured_by(experts, -1);
   return generate(dtype, {tokens, experts}, [&](int64_t token, int64_t expert) {
     if (expert == 0) {
-      for (int64_t j = 0; j < k; ++j)
+      for (int64_t j = 0; j < k; ++j) {
         favoured_by[load.expert(draws.uniform(token * k + j))] = token;
+      }
     }
     return design.value(
         {token, expert, experts, dtype, favoured_by[expert] == token, elements, rows});
@@ -187,8 +188,9 @@ void apply_layout(const std::string& kind, CaseData& data) {
   for (const auto& entry : data.ranks.front().inputs) {
     // One layout serves all ranks, so it is made for the largest.
     Shape largest = entry.second.shape();
-    for (const RankData& rank : data.ranks)
+    for (const RankData& rank : data.ranks) {
       largest = std::max(largest, rank.inputs.at(entry.first).shape());
+    }
     const Layout layout = layout_for(kind, largest);
     if (layout != Layout::packed(largest)) data.layouts[entry.first] = layout;
   }

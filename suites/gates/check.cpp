@@ -71,8 +71,9 @@ class Budget {
  private:
   static int64_t faults(const Verdict& verdict) {
     int64_t count = 0;
-    for (const Failure& failure : verdict.failures())
+    for (const Failure& failure : verdict.failures()) {
       count += failure.rule == "aux_loss" ? 1 : 2 * (1 + failure.more);
+    }
     return count;
   }
 

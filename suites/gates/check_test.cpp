@@ -53,8 +53,9 @@ struct TinyGate {
         const bool overtakes = priority(other, asked[route]) < priority(route, asked[route]);
         if ((kept >> route & 1U) == 0 && overtakes) return false;
       }
-      if (held != std::min<int64_t>(capacity, std::ranges::count(asked, asked[route])))
+      if (held != std::min<int64_t>(capacity, std::ranges::count(asked, asked[route]))) {
         return false;
+      }
     }
     return true;
   }
@@ -102,8 +103,9 @@ struct TinyGate {
 
   bool passes(CaseData& data, const Ids& ids, std::optional<double> aux = {}) const {
     std::vector<double> weights(kRoutes);
-    for (int route = 0; route < kRoutes; ++route)
+    for (int route = 0; route < kRoutes; ++route) {
       weights[route] = weight(route, std::max(ids[route], 0));
+    }
     Tensors& outputs = data.ranks[0].outputs = {
         {"ids", Tensor::of(DType::kI32, {kTokens, kSlots}, {ids.begin(), ids.end()})},
         {"weights", Tensor::of(DType::kF32, {kTokens, kSlots}, weights)}};
@@ -118,8 +120,9 @@ TinyGate tiny_gate(int trial) {
   RandomStream random(trial);
   const std::array<const char*, 4> policies{"any", "position", "slot", "weight"};
   TinyGate gate{{}, {}, static_cast<int>(random.below(100, 3)), policies[trial % 4]};
-  for (int i = 0; i < 9; ++i)
+  for (int i = 0; i < 9; ++i) {
     gate.logits.push_back(0.125 + 0.25 * static_cast<double>(random.below(i, 2)));
+  }
   for (int t = 0; t < 3 && trial / 4 % 3 != 0; ++t) {
     gate.draw.push_back(0.1 + 0.4 * static_cast<double>(random.below(200 + t, 3)));
   }

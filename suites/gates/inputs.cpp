@@ -70,8 +70,9 @@ Tensors token_inputs(const Settings& axes, int64_t tokens, const RandomStream& r
     inputs.emplace("noise", uniform_tensor(DType::kF32, {tokens, axes.integer("experts")},
                                            random.fork("noise")));
   }
-  if (axes.flag("draw"))
+  if (axes.flag("draw")) {
     inputs.emplace("draw", uniform_tensor(DType::kF32, {tokens}, random.fork("draw")));
+  }
   if (const std::string& design = axes.text("mask"); design != "none") {
     const Tensor mask = design_mask(design, tokens, random.fork("mask"));
     if (design == "nan_padding") fill_padding_with_nan(rows, mask);

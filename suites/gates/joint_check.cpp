@@ -34,8 +34,9 @@ class JointCheck {
     Verdict verdict;
     queues.check(data_.attributes.text("drop"), verdict);
     if (!verdict.passed()) return verdict;
-    for (size_t i = 0; i < routes.size(); ++i)
+    for (size_t i = 0; i < routes.size(); ++i) {
       check_aux_loss(data_, first_rank_ + i, routes[i], queues, verdict);
+    }
     return verdict;
   }
 

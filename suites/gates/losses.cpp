@@ -66,8 +66,9 @@ class HiddenSums {
     for (size_t i = first; i < end && steps_ <= kMostStepsForAToken; ++i) {
       const Contender& contender = token_.contenders[i];
       if (taken_[i] || contender.hi < token_.contenders[strongest].lo) continue;
-      if (hidden && (!token_.may_take(i, slot) || !queues_.may_hide(token_, contender, slot)))
+      if (hidden && (!token_.may_take(i, slot) || !queues_.may_hide(token_, contender, slot))) {
         continue;
+      }
       if (std::exchange(branched, true)) steps_ += static_cast<int>(token_.slots.size() - slot);
       taken_[i] = true;
       extend(slot + 1, strongest,
@@ -83,8 +84,9 @@ class HiddenSums {
     std::vector<double> lo;
     std::vector<double> hi;
     for (const Contender& contender : token_.contenders) {
-      if (contender.shown || !queues_.may_hide(token_, contender, token_.slots.size() - 1))
+      if (contender.shown || !queues_.may_hide(token_, contender, token_.slots.size() - 1)) {
         continue;
+      }
       lo.push_back(totals_[contender.expert].lo);
       hi.push_back(totals_[contender.expert].hi);
     }

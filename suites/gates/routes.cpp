@@ -84,8 +84,9 @@ class TokenCheck {
     const GateRow row(arithmetic_, weighting_, std::move(z), sound ? ids_.row() : unknown);
     ++routes_.real_tokens;
     routes_.squared_log_sums += row.log_sum_exp().squared();
-    for (int64_t e = 0; e < shape_.experts; ++e)
+    for (int64_t e = 0; e < shape_.experts; ++e) {
       routes_.probability_sums[e] += row.probabilities()[e];
+    }
     if (scores_) check_scores(row, *scores_);
 
     std::optional<TokenRoutes> token = sound ? check_choice(row) : std::nullopt;
@@ -108,8 +109,9 @@ class TokenCheck {
 
   void check_scores(const GateRow& row, FloatOutput& scores) const {
     const reference::Row got = read_row(scores.tensor(), token_);
-    for (int64_t e = 0; e < shape_.experts; ++e)
+    for (int64_t e = 0; e < shape_.experts; ++e) {
       scores.check_value(got[e], row.score(e), place_.at("expert", e));
+    }
   }
 
   // The token's routes, if its ids are the k best in order, whatever the dropped ones hide.

@@ -39,8 +39,9 @@ Tensor apply_experts(int64_t rank, const Tensors& scattered) {
   int64_t first = 0;
   for (int64_t j = 0; j < kLocalExperts; ++j) {
     int64_t count = 0;
-    for (int64_t source = 0; source < kRanks; ++source)
+    for (int64_t source = 0; source < kRanks; ++source) {
       count += scattered.at("global_count").integer(source * kLocalExperts + j);
+    }
     rows.middleRows(first, count) =
         Matrix(rows.middleRows(first, count).lazyProduct(expert_map(rank * kLocalExperts + j)));
     first += count;
@@ -76,8 +77,9 @@ TEST(Chain, RouteDispatchAndCombineEqualTheDenseLayer) {
     for (int64_t rank = 0; rank < kRanks; ++rank) data.ranks.push_back({inputs(rank), {}});
     validate_inputs(catalog().operation(name), data);
     const GroupOutcome outcome = workers.run(catalog().operation(name), data);
-    if (outcome.status != Status::kPass)
+    if (outcome.status != Status::kPass) {
       throw std::runtime_error(name + outcome.reason + outcome.log);
+    }
     return outcome.outputs;
   };
   const auto x = [](int64_t r) { return random_rows(kTokens[r], kHidden, r); };

@@ -109,8 +109,9 @@ void judge_token(const reference::Arithmetic& arithmetic, const Terms& terms, in
       if (got[column] != 0) y.fail(got[column], 0, 0, at);
     } else if (!std::isfinite(wanted.value)) {
       // A term that is not finite must show, unless a weight of 0 lets it be skipped.
-      if (std::isfinite(got[column]) && (terms.weights != 0).all())
+      if (std::isfinite(got[column]) && (terms.weights != 0).all()) {
         y.fail(got[column], wanted.value, 0, at);
+      }
     } else if (std::isfinite(got[column]) || !sum.may_overflow[column]) {
       y.check_value(got[column], wanted, at);
     }

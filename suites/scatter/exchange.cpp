@@ -12,8 +12,9 @@ using reference::Counts;
 using reference::Indices;
 
 void check_division(int64_t experts, int64_t ranks) {
-  if (experts == 0 || experts % ranks != 0)
+  if (experts == 0 || experts % ranks != 0) {
     bad_input("{} experts do not divide among {} ranks", experts, ranks);
+  }
 }
 
 void check_exchange_axes(const Settings& axes) {
@@ -140,8 +141,9 @@ std::vector<OutputSpec> scatter_outputs(const CaseData& data, size_t rank) {
   int64_t rows = 0;
   for (const RankData& source : data.ranks) {
     const Tensor& counts = source.inputs.at("local_count");
-    for (int64_t j = 0; j < local_experts; ++j)
+    for (int64_t j = 0; j < local_experts; ++j) {
       rows += counts.integer(static_cast<int64_t>(rank) * local_experts + j);
+    }
   }
   return {{"global_count", DTypeClass::kInteger, DType::kI64, {experts}},
           received_rows(data, "x", "y", rows)};

@@ -117,8 +117,9 @@ const Field& exchange_layout_field() {
 
 reference::Counts counts_of(const CaseData& data) {
   reference::Counts counts(data.ranks.size(), data.ranks.front().inputs.at("local_count").size());
-  for (int64_t rank = 0; rank < counts.rows(); ++rank)
+  for (int64_t rank = 0; rank < counts.rows(); ++rank) {
     counts.row(rank) = read_indices(data.ranks[rank].inputs.at("local_count"));
+  }
   return counts;
 }
 

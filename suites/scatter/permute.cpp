@@ -41,8 +41,9 @@ CaseData generate_permute(const Settings& axes, const RandomStream& random) {
   const DType index = parse_dtype(axes.text("index_dtype"));
   CaseData data;
   data.attributes = attributes_among(axes, permute().attributes);
-  if (axes.text("padding") == "route_count")
+  if (axes.text("padding") == "route_count") {
     data.attributes.set("padding_value", element_count(routes));
+  }
   Tensors& inputs = data.ranks.emplace_back().inputs;
   inputs.emplace("ids", index_tensor(index, routes, design_ids(axes, named, random.fork("ids"))));
   if (axes.has("hidden")) inputs.emplace("x", design_rows(axes, routes[0], 0, random.fork("x")));

@@ -60,16 +60,18 @@ class PermuteCheck {
         "'padded_total' must be the number of rows, padding included", place_, "", verdict_);
     if (!has_rows("expert_of_block", stable_.rows() / align)) return;
     Indices owners(stable_.rows() / align);
-    for (int64_t block = 0; block < owners.size(); ++block)
+    for (int64_t block = 0; block < owners.size(); ++block) {
       owners[block] = expert_of_route_[stable_.route_of_row[block * align]];
+    }
     check_indices(find(outputs_, "expert_of_block"), "expert_of_block", owners,
                   "'expert_of_block' must name the expert that owns each block of rows", place_,
                   "block", verdict_);
   }
 
   std::string describe(int64_t route) const {
-    if (route < 0 || route >= expert_of_route_.size())
+    if (route < 0 || route >= expert_of_route_.size()) {
       return fmt::format("{}, which is no route", route);
+    }
     const int64_t expert = expert_of_route_[route];
     return fmt::format("route {} (token {}, slot {}, {})", route, route / k_, route % k_,
                        expert < 0 ? "dropped" : fmt::format("to expert {}", expert));

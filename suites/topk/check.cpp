@@ -44,8 +44,9 @@ void judge_rank(const CaseData& data, size_t rank, Verdict& verdict) {
     const std::vector<reference::Bounded> wanted = row.weights(ids.row());
     for (int64_t slot = 0; slot < k; ++slot) {
       // -inf times a scale of 0 has no value.
-      if (!std::isnan(wanted[slot].value))
+      if (!std::isnan(wanted[slot].value)) {
         weights.check(token * k + slot, wanted[slot], place.at("slot", slot));
+      }
     }
   }
 }

@@ -32,8 +32,9 @@ struct TinyRow {
     const auto takes_part = [&](size_t expert) { return (groups >> expert / 2 & 1U) != 0; };
     for (size_t e = 0; e < kExperts; ++e) {
       for (size_t other = 0; other < kExperts; ++other) {
-        if (takes_part(e) && !takes_part(other) && group_score(other / 2) > group_score(e / 2))
+        if (takes_part(e) && !takes_part(other) && group_score(other / 2) > group_score(e / 2)) {
           return false;
+        }
       }
       const bool left_out = takes_part(e) && e != ids[0] && e != ids[1];
       if (left_out && (must_precede(e, ids[0]) || must_precede(e, ids[1]))) return false;

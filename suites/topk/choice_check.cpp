@@ -94,8 +94,9 @@ void ChoiceCheck::check_groups(Verdict& verdict) const {
     });
   };
   const int64_t used_count = std::count(used.begin(), used.end(), true);
-  if (used_count > rules_.top_groups)
+  if (used_count > rules_.top_groups) {
     return fail(fmt::format("fewer than {} groups", used_count), {});
+  }
 
   std::vector<int64_t> unused;
   for (int64_t group = 0; group < rules_.groups; ++group) {
@@ -114,8 +115,9 @@ void ChoiceCheck::check_groups(Verdict& verdict) const {
     return objection_in(group * size, (group + 1) * size);
   };
   for (int64_t group = 0; group < rules_.groups; ++group) {
-    if (const auto objection = used[group] ? objection_from(group) : std::nullopt)
+    if (const auto objection = used[group] ? objection_from(group) : std::nullopt) {
       return report(*objection, verdict);
+    }
   }
 
   // The cut between taken and left groups is best put as high as silent groups can reach. Then

@@ -123,8 +123,9 @@ int ncclCommGetAsyncError(Comm* comm, int* state) {
     if (comm->suffers("async_error")) comm->error = kRemoteError;
     while (comm->suffers("call_never_returns")) pause();
     // A step a poll, so that the stream is still busy when the call has succeeded.
-    if (*comm->stream > 0 && !comm->suffers("stall"))
+    if (*comm->stream > 0 && !comm->suffers("stall")) {
       comm->work.remove_if([](auto& work) { return work(); });
+    }
     *comm->stream = static_cast<int>(comm->work.size());
   }
   *state = comm->polls_until_ready > 0 ? kInProgress : comm->error;

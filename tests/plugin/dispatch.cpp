@@ -24,8 +24,9 @@ class Permuter {
       output("offsets").set(0, static_cast<int64_t>(expert), static_cast<double>(row));
       std::vector<int64_t>& queue = queues_[expert];
       if (plays("scans_1024_experts") && expert >= 1024) continue;
-      if (plays("unstable") || (!plays("plain") && moe_is(&call_, "order", "any") != 0))
+      if (plays("unstable") || (!plays("plain") && moe_is(&call_, "order", "any") != 0)) {
         std::ranges::reverse(queue);
+      }
       queue.resize((queue.size() + align - 1) / align * align, -1);
       for (const int64_t route : queue) {
         if (row < room) place(route, row++, static_cast<double>(expert));
@@ -41,8 +42,9 @@ class Permuter {
   void enqueue(int64_t route) {
     const Table map(moe_input(&call_, "expert_map"));
     auto id = static_cast<int64_t>(ids_.get(route / k_, route % k_));
-    if (id < 0 && plays("dropped_goes_to_last"))
+    if (id < 0 && plays("dropped_goes_to_last")) {
       id = (map ? map.extent(0) : std::ssize(queues_)) - 1;
+    }
     if (id >= 0 && map) id = static_cast<int64_t>(map.get(0, id));
     output("row_of_route").set(route / k_, route % k_, -1);
     if (id < 0) return;

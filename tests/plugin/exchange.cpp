@@ -86,19 +86,22 @@ class Exchanger {
   // Empty messages are posted too, on both sides.
   bool move(const char* from, const std::vector<Segment>& sent, char* to,
             const std::vector<Segment>& received, int phase) const {
-    if (plays("one_mailbox") || plays("two_mailboxes"))
+    if (plays("one_mailbox") || plays("two_mailboxes")) {
       return move_by_mailbox(from, sent, to, received, phase);
+    }
     if (plays("in_place")) from = to;
     const bool grouped = !plays("ungrouped");
     if (grouped) comm_.group_start(&comm_);
     for (const Segment& s : sent) {
-      if ((s.bytes == 0 && plays("skips_empty_sends")) || (!grouped && s.peer == call_.rank))
+      if ((s.bytes == 0 && plays("skips_empty_sends")) || (!grouped && s.peer == call_.rank)) {
         continue;
+      }
       comm_.send(&comm_, from + s.first, s.bytes / (plays("sends_half") ? 2 : 1), kBytes, s.peer,
                  call_.stream);
     }
-    for (const Segment& s : received)
+    for (const Segment& s : received) {
       comm_.receive(&comm_, to + s.first, s.bytes, kBytes, s.peer, call_.stream);
+    }
     if (plays("waits_inside_group")) comm_.synchronize(&comm_, call_.stream);
     if (plays("leaves_group_open")) return true;
     if (grouped) comm_.group_end(&comm_);
@@ -127,8 +130,9 @@ class Exchanger {
     std::vector<int64_t> signal{1};
     if (!sum_over_ranks(call_, signal)) return false;
     const int mailbox = open_mailbox(call_.rank);
-    for (const Segment& s : received)
+    for (const Segment& s : received) {
       whole &= pread(mailbox, to + s.first, s.bytes, s.index * kSlotBytes) == s.bytes;
+    }
     close(mailbox);
     return whole;
   }

@@ -59,16 +59,18 @@ class Gate {
     if (is("capacity_rule", "per_local_expert")) {
       limit = std::ceil(factor * tokens / (experts / static_cast<Real>(call_.world_size)));
     }
-    if (is("capacity_rule", "floor_per_expert"))
+    if (is("capacity_rule", "floor_per_expert")) {
       limit = std::floor(k * std::ceil(factor * tokens) / experts);
+    }
     return static_cast<int64_t>(limit);
   }
 
   int64_t capacity() const {
     const double factor = moe_real(&call_, "capacity_factor", -1);
     int64_t limit = moe_integer(&call_, "capacity", -1);
-    if (factor >= 0)
+    if (factor >= 0) {
       limit = plays("shuffled") ? capacity_in(static_cast<float>(factor)) : capacity_in(factor);
+    }
     return limit < 0 ? limit : std::max(limit, moe_integer(&call_, "min_capacity", 0));
   }
 
@@ -81,8 +83,9 @@ class Gate {
     const Table x = input("x");
     const auto epsilon = static_cast<float>(moe_real(&call_, "noise_eps", 0));
     std::vector<float> row(x ? x.extent(1) : 0);
-    for (size_t d = 0; d < row.size(); ++d)
+    for (size_t d = 0; d < row.size(); ++d) {
       row[d] = operand(x.single(token, static_cast<int64_t>(d)));
+    }
     std::vector<float> z(experts_);
     for (int e = 0; e < experts_; ++e) {
       float sum = x ? 0 : input("logits").single(token, e);
@@ -133,18 +136,21 @@ class Gate {
     if (call_.communicator == nullptr || plays("budget_not_shared")) return left;
     const int64_t width = experts_ + 1;
     std::vector<int64_t> table(call_.world_size * width);
-    for (const Route& route : routes_)
+    for (const Route& route : routes_) {
       table[call_.rank * width + route.expert] += route.kept ? 1 : 0;
+    }
     table[call_.rank * width + experts_] = limit;
     sum_over_ranks(call_, table);
     const bool highest_first =
         plays("highest_rank_first") || (plays("other_ties") && is("drop", "any"));
     for (int e = 0; e < experts_; ++e) {
-      if (!plays("capacity_of_the_asker"))
+      if (!plays("capacity_of_the_asker")) {
         left[e] = table[e / (experts_ / call_.world_size) * width + experts_];
+      }
       for (int rank = 0; rank < call_.world_size; ++rank) {
-        if (highest_first ? rank > call_.rank : rank < call_.rank)
+        if (highest_first ? rank > call_.rank : rank < call_.rank) {
           left[e] -= table[rank * width + e];
+        }
       }
     }
     return left;
@@ -154,8 +160,9 @@ class Gate {
     std::vector<float> priorities;
     for (const Route& route : routes_) {
       float priority = 0;
-      if (is("drop", "slot") && !plays("slot_policy_ignored"))
+      if (is("drop", "slot") && !plays("slot_policy_ignored")) {
         priority = static_cast<float>(-route.slot);
+      }
       if (is("drop", "weight")) priority = route.weight;
       priorities.push_back(priority);
     }
@@ -196,8 +203,9 @@ class Gate {
     float routes = 0;
     for (const Route& route : routes_) {
       const bool dropped = !route.kept && (by_kept || plays("aux_loss_after_drop"));
-      if (dropped || !is_real(route.token) || (route.slot > 0 && is("aux_loss", "first_choice")))
+      if (dropped || !is_real(route.token) || (route.slot > 0 && is("aux_loss", "first_choice"))) {
         continue;
+      }
       ++counts[route.expert];
       ++routes;
     }

@@ -41,8 +41,9 @@ void write_astray(const moe_call& call) {
 }
 
 int prepare(moe_call* call) {
-  if (plays("declines") || (plays("rank_declines") && call->rank == 1))
+  if (plays("declines") || (plays("rank_declines") && call->rank == 1)) {
     return moe_report(call, MOE_DECLINED, "not today");
+  }
   // The `capacity` output is left out by one legal variant, so that the checker must infer it.
   for (size_t i = 0; i < call->output_count; ++i) {
     moe_argument& output = *call->outputs[i];
@@ -53,8 +54,9 @@ int prepare(moe_call* call) {
     if (name == "rows" ||
         (std::string_view(call->operation).starts_with("global") && name != "global_count"))
       continue;
-    if (plays("other_ties"))
+    if (plays("other_ties")) {
       dtype = {dtype.code == MOE_INT ? dtype.code : uint8_t{MOE_FLOAT}, 64, 1};
+    }
     if (plays("low_precision") && dtype.code == MOE_FLOAT) dtype = {MOE_BFLOAT, 16, 1};
     if (plays("float_ids")) dtype.code = MOE_FLOAT;
   }
