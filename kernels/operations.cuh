@@ -20,4 +20,10 @@ void run_combine(const moe_call& call);
 int prepare_exchange(moe_call& call);
 void run_exchange(const moe_call& call);
 
+int prepare_loss_scaler(moe_call& call);
+void run_loss_scaler(const moe_call& call);
+
+int prepare_train(moe_call& call);
+void run_train(const moe_call& call);
+
 }  // namespace moe::kernels::MOE_BACKEND

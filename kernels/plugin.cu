@@ -20,6 +20,8 @@ constexpr Operation kOperations[] = {
     {"global_scatter", prepare_exchange, run_exchange},
     {"global_gather", prepare_exchange, run_exchange},
     {"global_round_trip", prepare_exchange, run_exchange},
+    {"loss_scaler", prepare_loss_scaler, run_loss_scaler},
+    {"train", prepare_train, run_train},
 };
 
 // No exception may cross the C interface.

@@ -1,17 +1,9 @@
 #include "reference/bounds.hpp"
 
+#include "reference/roundings.hpp"
+
 namespace moe::reference {
 namespace {
-
-constexpr double kUnit = 0x1p-24;  // of f32
-
-// CUDA's __expf is within 2 + 1.173 |x| ulp, its fast division and tanhf within 2, and __logf
-// within 2^-21.41 or 3 ulp. An ulp is at most two units.
-constexpr double kExpError = 4 * kUnit;
-constexpr double kExpErrorPerArgument = 2.35 * kUnit;
-constexpr double kDivisionError = 4 * kUnit;
-constexpr double kTanhError = 4 * kUnit;
-constexpr double kLogError = 6 * kUnit;
 
 // A softmax may work on z itself and not on z - max: exp2(z c - max c), or exp(z - logsumexp).
 // Past this size such forms are no longer rounding but failure, and get no more room.
@@ -21,16 +13,10 @@ constexpr double kLargestUnshifted = 0x1p14;
 // score that form has lost most of its digits, and gets no room.
 constexpr double kLeastTanhSigmoid = 0x1p-16;
 
-// Partial sums rounded to a 16-bit format: any order of 17 terms, or a tree of 65,536.
-constexpr double kMostLowPrecisionAdditions = 16;
-
 // The reference's own limits.
 constexpr double kLargestExponent = 600;
 constexpr double kDoubleUnderflow = 1e-290;
 constexpr double kDoubleError = 1e-14;
-
-// (1 + unit)^count - 1
-double compounded(double count, double unit) { return std::expm1(count * std::log1p(unit)); }
 
 double relative_error_of_quotient(double denominator_error) {
   return denominator_error < 1 ? denominator_error / (1 - denominator_error) : 1 / kDoubleError;

@@ -1,4 +1,4 @@
-// Every error bound is derived here, and explained in docs/bounds.md.
+// The error bounds of routing and dispatch, explained in docs/bounds.md.
 #pragma once
 
 #include <Eigen/Core>

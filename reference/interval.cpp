@@ -34,6 +34,12 @@ double Format::ulp(double value) const {
   return std::ldexp(1.0, std::ilogb(std::max(std::abs(value), least_normal)) + 1 - digits);
 }
 
+double Format::nearest(double value) const {
+  if (!std::isfinite(value)) return value;
+  const double result = std::nearbyint(value / ulp(value)) * ulp(value);
+  return std::abs(result) > largest ? std::copysign(kInfinity, value) : result;
+}
+
 Bounded Format::overflowing(const Bounded& x) const {
   Bounded result = x;
   if (x.hi > largest) result.hi = kInfinity;

@@ -51,6 +51,13 @@ struct Bounded {
                       : Bounded{value * factor, lo * factor, hi * factor};
   }
 
+  Bounded operator*(const Bounded& other) const {
+    // An infinite end stands for a large number, so its product with 0 is 0.
+    const auto times = [](double a, double b) { return a == 0 || b == 0 ? 0 : a * b; };
+    const auto [least, most] = std::minmax(
+        {times(lo, other.lo), times(lo, other.hi), times(hi, other.lo), times(hi, other.hi)});
+    return {value * other.value, least, most};
+  }
   Bounded squared() const {
     const double nearest = std::clamp(0.0, lo, hi);
     return {value * value, nearest * nearest, magnitude() * magnitude()};
@@ -78,6 +85,7 @@ struct Format {
 
   double least_step() const { return std::ldexp(least_normal, 1 - digits); }
   double ulp(double value) const;
+  double nearest(double value) const;  // ties go to even
   bool has_digits_for(double value) const {
     return (std::bit_cast<uint64_t>(value) & ((uint64_t{1} << (53 - digits)) - 1)) == 0;
   }

@@ -1,8 +1,11 @@
 #include "suites/catalog.hpp"
 
+#include "suites/batch/split_train.hpp"
 #include "suites/gates/capacity_gate.hpp"
+#include "suites/loss/loss_scaler.hpp"
 #include "suites/scatter/operations.hpp"
 #include "suites/topk/topk_select.hpp"
+#include "suites/train/train.hpp"
 
 namespace moe {
 
@@ -11,6 +14,8 @@ namespace grids {
 extern const char* const gates;
 extern const char* const topk;
 extern const char* const scatter;
+extern const char* const loss;
+extern const char* const batch;
 }  // namespace grids
 
 const Catalog& catalog() {
@@ -21,6 +26,8 @@ const Catalog& catalog() {
        {&scatter::permute(), &scatter::combine(), &scatter::global_scatter(),
         &scatter::global_gather(), &scatter::global_round_trip()},
        grids::scatter},
+      {"loss", {&train::operation(), &loss::loss_scaler()}, grids::loss},
+      {"batch", {&batch::split_train()}, grids::batch},
   }};
   return all;
 }

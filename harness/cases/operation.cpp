@@ -67,10 +67,14 @@ const Operation& Catalog::operation(std::string_view name) const {
   unknown_name("operation", name, known);
 }
 
-const Suite& Catalog::suite_of(const Operation& operation) const {
-  return *std::ranges::find_if(suites, [&](const Suite& suite) {
-    return std::ranges::count(suite.operations, &operation) > 0;
-  });
+const Suite& Catalog::suite_of(std::string_view operation_name, std::string_view case_name) const {
+  const std::string& name = operation(operation_name).name;
+  const Suite* found = nullptr;
+  for (const Suite& suite : suites) {
+    if (std::ranges::count(suite.operations, name, &Operation::name) == 0) continue;
+    if (found == nullptr || case_name.starts_with(suite.name + "/")) found = &suite;
+  }
+  return *found;
 }
 
 const Field& ranks_field() {
@@ -95,8 +99,9 @@ void validate_outputs(const Operation& operation, const CaseData& data) {
     bad_input("the file has no outputs to judge; `replay` runs an implementation on its inputs");
   }
   for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
-    const std::vector<OutputSpec> specs = operation.outputs(data, rank);
+    std::vector<OutputSpec> specs = operation.outputs(data, rank);
     const Tensors& outputs = data.ranks[rank].outputs;
+    for (OutputSpec& spec : specs) spec.required &= find(outputs, spec.substitute) == nullptr;
     check_names_and_dtypes(specs, outputs, data.label(rank, "out."));
     for (const OutputSpec& spec : specs) {
       const Tensor* tensor = find(outputs, spec.name);

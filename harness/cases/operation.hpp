@@ -30,6 +30,7 @@ struct OutputSpec {
   // Set if the number of rows depends on the data. `shape` is then a worst case, which gives
   // nothing away; only these rows are fetched, and `judge` decides whether a file has enough.
   std::optional<int64_t> used_rows = std::nullopt;
+  std::string substitute = {};  // another output, which makes this one optional
 
   bool admits(DType given) const { return keeps_dtype ? given == dtype : belongs(given, accepts); }
   std::string_view wanted_dtype() const {
@@ -62,6 +63,10 @@ struct Operation {
 
   // Whether the case needs a communicator.
   bool (*communicates)(const CaseData& data) = [](const CaseData&) { return false; };
+
+  // If set, may give a second case for the implementation to run, and compares their outputs.
+  std::optional<CaseData> (*baseline)(const CaseData& data) = nullptr;
+  void (*judge_against)(const CaseData& data, const CaseData& baseline, Verdict& verdict) = nullptr;
 };
 
 struct Suite {
@@ -77,7 +82,8 @@ struct Catalog {
   const Suite& suite(std::string_view name) const;
   const Operation& operation(std::string_view name) const;
 
-  const Suite& suite_of(const Operation& operation) const;
+  // Several suites may have an operation: the one that starts `case_name`, or else the first.
+  const Suite& suite_of(std::string_view operation, std::string_view case_name) const;
 };
 
 // Every operation has this attribute.

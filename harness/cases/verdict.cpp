@@ -16,6 +16,10 @@ void Verdict::merge(const Verdict& other) {
   for (const auto& [output, share] : other.shares_) note_share(output, share);
 }
 
+void Verdict::extend_messages(std::string_view more) {
+  for (Failure& failure : failures_) failure.message += more;
+}
+
 void Verdict::note_share(std::string_view output, double share) {
   const auto known = shares_.find(output);
   if (known == shares_.end()) {

@@ -40,6 +40,7 @@ class Verdict {
 
   void add(const Failure& failure);
   void merge(const Verdict& other);
+  void extend_messages(std::string_view more);
 
   // Records that an element of `output` used this share of its bound.
   void note_share(std::string_view output, double share);

@@ -74,7 +74,8 @@ Outcome Execution::check_plan() {
     const OutputSpec& spec = task_.outputs[i];
     const moe_argument& planned = call_.output(i);
     const std::optional<DType> dtype = from_plugin(planned.tensor.dtype);
-    if (planned.produced == 0 && spec.required) {
+    const bool replaced = moe_output(&call_.get(), spec.substitute.c_str()) != nullptr;
+    if (planned.produced == 0 && spec.required && !replaced) {
       return Outcome::failed("bad_plan",
                              fmt::format("prepare withdrew the required output '{}'", spec.name));
     }

@@ -9,16 +9,18 @@
 namespace moe {
 namespace {
 
-void describe_case(const Catalog& catalog, CaseData& data, CaseResult& result) {
-  const Operation& operation = catalog.operation(data.operation);
+const Operation& describe_case(const Catalog& catalog, CaseData& data, CaseResult& result) {
+  const Suite& suite = catalog.suite_of(data.operation, result.name);
+  const Operation& operation = find_operation(suite, data.operation);
   result.operation = operation.name;
-  result.suite = catalog.suite_of(operation).name;
+  result.suite = suite.name;
   result.world_size = std::ssize(data.ranks);
   if (!result.file.empty()) {
     validate_inputs(operation, data);
     result.parameters = data.attributes;
   }
   result.input_digest = data.input_digest();
+  return operation;
 }
 
 void record_outputs(const CaseData& data, const Verdict& verdict, CaseResult& result) {
@@ -69,14 +71,33 @@ bool run_implementation(const Operation& operation, const Job& job, WorkerGroup&
   return true;
 }
 
+void compare_with_baseline(const Operation& operation, const CaseData& data, WorkerGroup& workers,
+                           Verdict& verdict, CaseResult& result) {
+  std::optional<CaseData> baseline =
+      operation.baseline != nullptr ? operation.baseline(data) : std::nullopt;
+  if (!baseline) return;
+  GroupOutcome outcome = workers.run(operation, *baseline);
+  result.compared_with_baseline = !outcome.outputs.empty();
+  outcome.verdict.extend_messages(", in the baseline run");
+  verdict.merge(outcome.verdict);
+  if (is_failure(outcome.status) && !is_failure(result.status)) {
+    result.status = outcome.status;
+    result.log = outcome.log;
+    if (!outcome.reason.empty()) result.reason = "in the baseline run: " + outcome.reason;
+  }
+  for (size_t rank = 0; rank < outcome.outputs.size(); ++rank) {
+    baseline->ranks[rank].outputs = std::move(outcome.outputs[rank]);
+  }
+  if (*result.compared_with_baseline) operation.judge_against(data, *baseline, verdict);
+}
+
 void run_stages(const Catalog& catalog, const Job& job, WorkerGroup* workers, CaseResult& result) {
   CaseData data = job.load();
   if (const auto named = data.notes.find("case");
       named != data.notes.end() && !named->second.empty()) {
     result.name = named->second;
   }
-  describe_case(catalog, data, result);
-  const Operation& operation = catalog.operation(data.operation);
+  const Operation& operation = describe_case(catalog, data, result);
   Verdict verdict;
   if (workers == nullptr) {
     validate_outputs(operation, data);
@@ -84,6 +105,7 @@ void run_stages(const Catalog& catalog, const Job& job, WorkerGroup* workers, Ca
   } else if (run_implementation(operation, job, *workers, data, verdict, result)) {
     operation.judge(data, verdict);
     if (!verdict.passed()) point_out_unwritten(data, verdict);
+    compare_with_baseline(operation, data, *workers, verdict, result);
   }
   record_outputs(data, verdict, result);
   result.failures = verdict.failures();

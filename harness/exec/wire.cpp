@@ -167,7 +167,7 @@ Message encode(const Task& task) {
   Json outputs = Json::array();
   for (const OutputSpec& spec : task.outputs) {
     outputs.push_back({spec.name, spec.accepts, spec.dtype, spec.shape, spec.required,
-                       spec.keeps_dtype, spec.used_rows.value_or(-1)});
+                       spec.keeps_dtype, spec.used_rows.value_or(-1), spec.substitute});
   }
   const Wiring& wiring = task.wiring;
   return data_message(
@@ -195,7 +195,7 @@ Task decode_task(const Message& message) {
   for (const Json& spec : json.at("outputs")) {
     const int64_t rows = spec.at(6);
     task.outputs.push_back({spec.at(0), spec.at(1), spec.at(2), spec.at(3), spec.at(4), spec.at(5),
-                            rows < 0 ? std::nullopt : std::optional(rows)});
+                            rows < 0 ? std::nullopt : std::optional(rows), spec.at(7)});
   }
   const Json& wiring = json.at("wiring");
   task.wiring = {wiring.at(0), wiring.at(1), wiring.at(2), wiring.at(3)};

@@ -33,6 +33,8 @@ Json to_json(const CaseResult& result) {
     Json& entry = json["outputs"][name] = {{"dtype", output.dtype}, {"digest", output.digest}};
     if (output.bound_share) entry["bound_share"] = rounded(*output.bound_share, 1e4);
   }
+  if (result.compared_with_baseline)
+    json["compared_with_baseline"] = *result.compared_with_baseline;
   set_if_given(json, "reason", result.reason);
   for (const Failure& failure : result.failures) json["failures"].push_back(moe::to_json(failure));
   set_if_given(json, "log", result.log);

@@ -52,7 +52,8 @@ struct CaseResult {
   std::string transport = "none";
   std::string input_digest;
   std::map<std::string, OutputRecord> outputs;
-  std::string reason;  // for every status but `pass` and `fail`
+  std::optional<bool> compared_with_baseline;  // false if that run gave no outputs
+  std::string reason;                          // for every status but `pass` and `fail`
   std::vector<Failure> failures;
   std::string log;  // the end of what the implementation printed
   std::string rerun;

@@ -63,7 +63,8 @@ typedef struct moe_argument {
   const char* name;
   moe_tensor tensor;
   /* Outputs only. prepare sets this on the optional outputs that run will write, and may change
-   * tensor.dtype of any output. Required outputs come with it set. */
+   * tensor.dtype of any output. Required outputs come with it set; clear it only where the
+   * contract offers another output in its place. */
   int32_t produced;
 } moe_argument;
 

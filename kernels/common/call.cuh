@@ -34,6 +34,11 @@ T* output_data(const moe_call& call, const char* name) {
   return tensor != nullptr ? static_cast<T*>(moe_data(tensor)) : nullptr;
 }
 
+template <class T>
+void clear(void* stream, T* values, int64_t count) {
+  if (count > 0) check(runtime().fill(values, 0, sizeof(T) * count, stream));
+}
+
 inline int small_integer(const moe_call& call, const char* name) {
   return static_cast<int>(moe_integer(&call, name, 0));
 }

@@ -19,6 +19,7 @@ class Peers {
 
   template <class Post>
   void in_group(Post post) const {
+    if (comm_ == nullptr) return post();
     require(comm_->group_start(comm_));
     post();
     require(comm_->group_end(comm_));
@@ -35,7 +36,16 @@ class Peers {
     });
   }
 
-  void synchronize() const { require(comm_->synchronize(comm_, stream_)); }
+  // In place. A rank on its own has no communicator, and nothing to do.
+  void all_reduce(void* values, int64_t count, moe_dtype dtype, int reduction) const {
+    if (ranks_ > 1)
+      require(comm_->all_reduce(comm_, values, values, count, dtype, reduction, stream_));
+  }
+
+  void synchronize() const {
+    if (comm_ == nullptr) return check(runtime().synchronize(stream_));
+    require(comm_->synchronize(comm_, stream_));
+  }
 
  private:
   static constexpr moe_dtype kByte{MOE_UINT, 8, 1};

@@ -1,6 +1,8 @@
 // Sums, maxima and scans over teams of lanes, warps and blocks, each in a fixed order.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/common/backend.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
@@ -19,6 +21,12 @@ __host__ __device__ constexpr int power_of_two_from(int value) {
   int power = 1;
   while (power < value) power *= 2;
   return power;
+}
+
+// Whole warps for this many items, up to `most` threads.
+constexpr int threads_for(int64_t items, int most) {
+  return static_cast<int>(
+      std::clamp<int64_t>(divide_up(items, kWarpSize) * kWarpSize, kWarpSize, most));
 }
 
 // The lanes that share a row of this many items: short rows then leave few lanes idle.
@@ -63,6 +71,13 @@ __device__ __forceinline__ float value_of(uint64_t key) {
 // `team` is a power of two. Every lane of the warp calls this, and gets its team's sum.
 __device__ __forceinline__ float team_sum(float value, int team) {
   for (int step = team / 2; step > 0; step /= 2) value += __shfl_xor_sync(kAllLanes, value, step);
+  return value;
+}
+
+__device__ __forceinline__ float team_max(float value, int team) {
+  for (int step = team / 2; step > 0; step /= 2) {
+    value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, step));
+  }
   return value;
 }
 

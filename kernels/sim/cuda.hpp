@@ -79,6 +79,11 @@ T atomicAdd(T* address, std::type_identity_t<T> value) {
   return std::exchange(*address, *address + value);
 }
 
+template <class T>
+T atomicOr(T* address, std::type_identity_t<T> value) {
+  return std::exchange(*address, *address | value);
+}
+
 // ---- Barriers and warp collectives ----
 
 #define MOE_SIM_SITE moe::sim::Site site = moe::sim::Site::here()

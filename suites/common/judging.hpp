@@ -24,7 +24,7 @@ struct Place {
   Place at(const char* axis, int64_t index) const;
   std::vector<std::pair<std::string, int64_t>> list() const;
 
-  std::array<Coordinate, 4> coordinates;
+  std::array<Coordinate, 6> coordinates;
   size_t count = 0;
 };
 

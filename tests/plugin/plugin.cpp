@@ -3,6 +3,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <stdexcept>
 
 #include "tests/plugin/variant.hpp"
 
@@ -44,6 +45,10 @@ int prepare(moe_call* call) {
   if (plays("declines") || (plays("rank_declines") && call->rank == 1)) {
     return moe_report(call, MOE_DECLINED, "not today");
   }
+  if (std::string_view(call->operation) == "train") {
+    prepare_train(*call);
+    return MOE_OK;
+  }
   // The `capacity` output is left out by one legal variant, so that the checker must infer it.
   for (size_t i = 0; i < call->output_count; ++i) {
     moe_argument& output = *call->outputs[i];
@@ -55,7 +60,9 @@ int prepare(moe_call* call) {
         (std::string_view(call->operation).starts_with("global") && name != "global_count"))
       continue;
     if (plays("other_ties")) {
-      dtype = {dtype.code == MOE_INT ? dtype.code : uint8_t{MOE_FLOAT}, 64, 1};
+      dtype = {dtype.code == MOE_FLOAT || dtype.code == MOE_BFLOAT ? uint8_t{MOE_FLOAT}
+                                                                   : uint8_t{MOE_INT},
+               64, 1};
     }
     if (plays("low_precision") && dtype.code == MOE_FLOAT) dtype = {MOE_BFLOAT, 16, 1};
     if (plays("float_ids")) dtype.code = MOE_FLOAT;
@@ -69,6 +76,12 @@ int compute(const moe_call& call) {
   if (operation == "topk_select") return run_topk_select(call);
   if (operation == "capacity_gate") return run_capacity_gate(call);
   if (operation == "permute") return run_permute(call);
+  try {
+    if (operation == "train") return run_train(call);
+    if (operation == "loss_scaler") return run_loss_scaler(call);
+  } catch (const std::runtime_error& error) {
+    return moe_report(&call, MOE_ERROR, error.what());
+  }
   return operation == "combine" ? run_combine(call) : run_exchange(call);
 }
 

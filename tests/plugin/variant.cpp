@@ -63,6 +63,8 @@ void Table::set(int64_t row, int64_t column, double value) const {
     as<float>(at) = narrow;
   } else if (dtype.code == MOE_FLOAT) {
     as<double>(at) = value;
+  } else if (dtype.bits == 8) {
+    as<int8_t>(at) = static_cast<int8_t>(value);
   } else if (dtype.bits == 32) {
     as<int32_t>(at) = static_cast<int32_t>(value);
   } else {

@@ -36,6 +36,7 @@ class Table {
 class Arithmetic {
  public:
   explicit Arithmetic(const moe_call& call);
+  explicit Arithmetic(const char* format) : format_(format) {}
 
   float round(float value) const;
   float exp(float value) const;
@@ -55,6 +56,9 @@ int run_permute(const moe_call& call);
 int run_combine(const moe_call& call);
 int run_exchange(const moe_call& call);
 
+int run_loss_scaler(const moe_call& call);
+void prepare_train(moe_call& call);
+int run_train(const moe_call& call);
 bool sum_over_ranks(const moe_call& call, std::vector<int64_t>& values);
 
 // Null unless MOE_TEST_GPUS gives a number of them.

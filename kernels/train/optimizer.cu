@@ -1,0 +1,99 @@
+// Clipping and the update. A step reads its state from the outputs of the step before.
+#include "kernels/train/train.cuh"
+
+namespace moe::kernels::MOE_BACKEND {
+namespace {
+
+constexpr float kNormEpsilon = 1e-6F;
+
+__global__ void start_training(const Training t) {
+  if (global_thread() < t.parameters())
+    t.model.set(global_thread(), t.master_weight(global_thread()));
+  if (global_thread() > 0) return;
+  t.scale[0] = t.host_scaler.scale;
+  if (t.device_scaler != nullptr) *t.device_scaler = t.host_scaler;
+}
+
+// Every block adds the same partial sums in the same order.
+__device__ __forceinline__ float clip_factor(const Training& t, int partials) {
+  if (t.optimizer.clip_norm == 0) return 1;
+  float squares = 0;
+  for (int i = thread_id(); i < partials; i += block_threads()) squares += t.squares[i];
+  const float norm = sqrtf(block_sum(squares, shared_memory<float>()));
+  return fminf(1, t.optimizer.clip_norm / (norm + kNormEpsilon));
+}
+
+__device__ __forceinline__ void copy_state(const Training& t, int64_t i) {
+  const int64_t place = t.step * t.parameters() + i;
+  t.gradient[place] = 0;
+  t.weights[place] = t.master_weight(i);
+  t.velocity[place] = t.previous(t.velocity, i);
+  t.variance[place] = t.previous(t.variance, i);
+}
+
+// These two store the moments, and return what the learning rate multiplies.
+__device__ __forceinline__ float adam_change(const Training& t, int64_t i, float gradient) {
+  const Optimizer& o = t.optimizer;
+  const int64_t place = t.step * t.parameters() + i;
+  float m = t.velocity[place] = o.momentum * t.previous(t.velocity, i) + o.fresh * gradient;
+  float v = t.variance[place] =
+      o.beta2 * t.previous(t.variance, i) + o.fresh2 * gradient * gradient;
+  if (o.bias_correction) {
+    // 1 - beta^count, without its cancellation.
+    const auto count = static_cast<float>(t.applied_steps() + 1);
+    m /= -expm1f(count * log1pf(-o.fresh));
+    v /= -expm1f(count * log1pf(-o.fresh2));
+  }
+  return m / (sqrtf(v) + o.eps) + o.weight_decay * t.master_weight(i);
+}
+
+__device__ __forceinline__ float sgd_change(const Training& t, int64_t i, float gradient,
+                                            bool is_clipped) {
+  t.variance[t.step * t.parameters() + i] = 0;
+  return t.velocity[t.step * t.parameters() + i] =
+             t.combined && !is_clipped ? t.accumulator.get(i)
+                                       : t.carried_velocity(i) + t.optimizer.fresh * gradient;
+}
+
+__global__ void update_weights(const Training t, int partials) {
+  const float clip = clip_factor(t, partials);
+  const int64_t i = global_thread();
+  if (i >= t.parameters()) return;
+  if (t.overflows[t.step] != 0) return copy_state(t, i);
+  const int64_t place = t.step * t.parameters() + i;
+  const float gradient = t.gradient[place] = t.unclipped_gradient[place] * clip;
+  const float change =
+      t.optimizer.adam ? adam_change(t, i, gradient) : sgd_change(t, i, gradient, clip < 1);
+  t.model.set(i, t.weights[place] = t.master_weight(i) - t.optimizer.lr * change);
+}
+
+__global__ void keep_state(const Training t) {
+  if (global_thread() < t.parameters()) copy_state(t, global_thread());
+}
+
+__global__ void finish_step(const Training t) {
+  const bool overflow = t.overflows[t.step] != 0;
+  if (t.device_scaler != nullptr) t.device_scaler->advance(overflow);
+  t.skipped[t.step] = overflow ? 1 : 0;
+  t.scale[t.step + 1] = t.current_scale();
+}
+
+}  // namespace
+
+void launch_start(void* stream, const Training& t) {
+  launch(stream, parameter_launch(t), start_training, t);
+}
+
+void launch_update(void* stream, const Training& t) {
+  LaunchConfig config = parameter_launch(t);
+  config.shared_bytes = kScratchBytes;
+  launch(stream, config, update_weights, t, norm_blocks(t));
+}
+
+void launch_keep_state(void* stream, const Training& t) {
+  launch(stream, parameter_launch(t), keep_state, t);
+}
+
+void launch_finish_step(void* stream, const Training& t) { launch(stream, {1, 1}, finish_step, t); }
+
+}  // namespace moe::kernels::MOE_BACKEND

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "harness/cases/operation.hpp"
+
+namespace moe::loss {
+
+const Operation& loss_scaler();
+
+}  // namespace moe::loss
