@@ -6,7 +6,7 @@ import itertools
 import pytest
 from support import call, judge, names, without_times
 
-SUITES = ["gates", "topk", "scatter"]
+LEAST_CASES = {"gates": 400, "topk": 400, "scatter": 400, "loss": 200, "batch": 400}
 
 
 @pytest.fixture(scope="module")
@@ -14,18 +14,19 @@ def quick():
     return judge("--impl", "cuda-sim")
 
 
-@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("suite", LEAST_CASES)
 def test_our_kernels_pass_and_decline_nothing(quick, suite):
     statuses = [case["status"] for case in quick.cases if case["suite"] == suite]
-    assert len(statuses) >= 400
+    assert len(statuses) >= LEAST_CASES[suite]
     assert set(statuses) == {"pass"}
     assert quick.code == 0
 
 
-def test_our_gate_produces_every_optional_output(quick):
+@pytest.mark.parametrize(("operation", "outputs"), [("capacity_gate", 6), ("train", 10)])
+def test_our_kernels_produce_every_optional_output(quick, operation, outputs):
     for case in quick.cases:
-        if case["operation"] == "capacity_gate":
-            assert len(case["outputs"]) == 6
+        if case["operation"] == operation:
+            assert len(case["outputs"]) == outputs
             assert all(output.get("bound_share", 0) <= 1 for output in case["outputs"].values())
 
 
@@ -104,6 +105,8 @@ def test_a_sample_of_the_full_level_passes():
         ("gates", "b9d532026410", "d0619161589d"),
         ("topk", "0a87de919241", "8124fa42a228"),
         ("scatter", "9718a64f74c5", "6875ac445a91"),
+        ("loss", "dfc4967b8a59", "eb8baf285b0f"),
+        ("batch", "fa5c018a482f", "15235a31b02a"),
     ],
 )
 def test_released_names_and_inputs_stay(quick, suite, of_names, of_inputs):

@@ -146,7 +146,9 @@ class Diagnosis {
       squares += wanted_[i].value * wanted_[i].value;
     }
     const double factor = product / squares;
-    return is_multiple(wanted_, factor) ? fmt::format("is {:.4g} × expected", factor) : "";
+    return std::isfinite(factor) && is_multiple(wanted_, factor)
+               ? fmt::format("is {:.4g} × expected", factor)
+               : "";
   }
 
  private:
@@ -169,7 +171,7 @@ class Diagnosis {
 std::string diagnose_gradient(const Problem& problem, const Step& step, const Tensor& gradient,
                               bool clipped) {
   const Diagnosis diagnosis(problem, step, gradient, clipped);
-  std::vector<std::string> findings{diagnosis.named_multiple(), diagnosis.weighting()};
+  std::vector<std::string> findings{diagnosis.weighting(), diagnosis.named_multiple()};
   std::erase(findings, "");
   const std::string found =
       findings.empty() ? diagnosis.any_multiple() : join(findings, ", or it ");
