@@ -22,6 +22,7 @@ if(MOE_CCACHE)
 endif()
 include(cmake/cuda.cmake)
 
+find_package(benchmark 1.7 REQUIRED)
 find_package(Boost 1.71 REQUIRED COMPONENTS context)
 find_package(CLI11 REQUIRED)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
@@ -60,4 +61,5 @@ target_link_libraries(moe-conform PRIVATE moe_suites moe_kernels_simulated
 
 if(MOE_TESTS)
   add_subdirectory(tests)
+  add_subdirectory(benchmarks)
 endif()

@@ -2,16 +2,12 @@
 #include <cstdio>
 #include <string>
 
-#include "kernels/common/backend.cuh"
+#include "kernels/cuda_runtime.cuh"
 
 namespace moe::kernels::gpu {
 namespace {
 
 constexpr int kLeastComputeCapability = 80;
-
-const char* text_of(cudaError_t status) {
-  return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
-}
 
 const char* why_no_device(cudaError_t status, const moe_device_info& info) {
   // With no driver at all the status also says "insufficient", so the version decides.
@@ -36,6 +32,7 @@ const char* open_device(const moe_runtime_options* options, moe_device_info* inf
   std::snprintf(info->name, sizeof(info->name), "%s", properties.name);
   info->compute_capability = properties.major * 10 + properties.minor;
   info->memory_bytes = properties.totalGlobalMem;
+  info->cache_bytes = properties.l2CacheSize;
   if (info->compute_capability < kLeastComputeCapability) return "the GPU is older than sm_80";
 
   if (const char* error = text_of(cudaSetDevice(device))) return error;
@@ -51,8 +48,6 @@ void* allocate(size_t bytes) {
   cudaGetLastError();  // or the next launch would report it
   return nullptr;
 }
-
-cudaStream_t as_stream(void* stream) { return static_cast<cudaStream_t>(stream); }
 
 }  // namespace
 
@@ -78,6 +73,7 @@ const moe_runtime& runtime() {
     calls.is_busy = [](void* stream) {
       return cudaStreamQuery(as_stream(stream)) == cudaErrorNotReady ? 1 : 0;
     };
+    calls.timer = &timer();
     return calls;
   }();
   return table;

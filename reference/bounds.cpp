@@ -13,6 +13,9 @@ constexpr double kLargestUnshifted = 0x1p14;
 // score that form has lost most of its digits, and gets no room.
 constexpr double kLeastTanhSigmoid = 0x1p-16;
 
+// Within this, no f32 softmax or sigmoid is near underflow, and exp's error is below 1e-4.
+constexpr double kLargestMild = 30;
+
 // The reference's own limits.
 constexpr double kLargestExponent = 600;
 constexpr double kDoubleUnderflow = 1e-290;
@@ -63,7 +66,18 @@ Bounded Arithmetic::operand(double value) const {
   return compute_.overflowing(Bounded::around(value, operand_error(value)));
 }
 
+// With no branch, so that the loop is vectorised.
+bool Arithmetic::holds_all(const Row& values) const {
+  uint64_t bits = 0;
+  for (const double value : values) bits |= std::bit_cast<uint64_t>(value);
+  const double least = compute_.least_normal;
+  return compute_.has_digits_for(std::bit_cast<double>(bits)) &&
+         (values.size() == 0 || values.abs().minCoeff() >= least ||
+          (values == 0 || values.abs() >= least).all());
+}
+
 Logits Arithmetic::operands(const Row& values) const {
+  if (holds_all(values)) return {values, Row::Zero(values.size())};
   return {values, values.unaryExpr([this](double value) { return operand_error(value); })};
 }
 
@@ -146,6 +160,49 @@ std::pair<Matrix, Matrix> Arithmetic::project(const Operand& x, const Operand& w
   return {std::move(value), std::move(error)};
 }
 
+double Arithmetic::numerator_error(double sum) const {
+  return kExpError + compute_.unit * (2 + std::log(sum));
+}
+
+double Arithmetic::common_error(double terms, double log_sum_exp) const {
+  return relative_error_of_quotient(sum_error(terms)) + division_error() +
+         compute_.unit * std::min(std::abs(log_sum_exp), kLargestUnshifted);
+}
+
+bool Arithmetic::is_mild(const Row& logits) const {
+  const Row::Scalar total = logits.sum();  // NaN hides from a maximum
+  return low_unit_ == 0 && std::isfinite(total) && logits.abs().maxCoeff() <= kLargestMild &&
+         holds_all(logits);
+}
+
+Scores Arithmetic::mild_softmax(const Row& logits, const Row& numerators,
+                                std::span<const int64_t> chosen) const {
+  const double largest = logits.maxCoeff();
+  const double sum = numerators.sum();
+  const double base = numerator_error(sum);
+  constexpr double kPerArgument = kUnit + kExpErrorPerArgument;
+  const auto slack = base + kPerArgument * (largest - logits).max(logits.abs());
+  // exp(±slack) is 1 ± slack + slack² / 2, as slack is below 1e-4.
+  const double first_order = (numerators * slack).sum();
+  const double second_order = first_order * first_order / sum / 2;
+  const double common = common_error(static_cast<double>(logits.size()), largest + std::log(sum));
+
+  const Eigen::Index count = std::ssize(chosen);
+  BoundedRow relative{Row(count), Row(count), Row(count)};
+  BoundedRow full = relative;
+  for (Eigen::Index i = 0; i < count; ++i) {
+    const double numerator = numerators[chosen[i]];
+    const double own = slack.coeff(chosen[i]);
+    const double least = numerator * (1 - own + own * own / 2);
+    const double most = numerator * (1 + own + own * own / 2);
+    relative.set(i, {numerator / sum, least / sum, most / sum});
+    full.set(i, {numerator / sum,
+                 least / (least + (sum + first_order + second_order - most)) / (1 + common),
+                 most / (most + (sum - first_order + second_order - least)) * (1 + common)});
+  }
+  return with_underflow(std::move(relative), std::move(full), 2 * compute_.underflow);
+}
+
 Scores Arithmetic::softmax(const Logits& logits) const {
   const Row& z = logits.value;
   const double largest = z.maxCoeff();
@@ -157,7 +214,7 @@ Scores Arithmetic::softmax(const Logits& logits) const {
   // Each numerator's error, as an error of its exponent.
   const Row argument = (-shifted).max(z.abs().min(kLargestUnshifted));
   const Row slack = logits.error + (kUnit + kExpErrorPerArgument) * argument -
-                    3 * low_unit_ * shifted + (kExpError + compute_.unit * (2 + std::log(sum)));
+                    3 * low_unit_ * shifted + numerator_error(sum);
   Eigen::Index top = 0;
   const double shift = (shifted - slack).maxCoeff(&top);
   const Row least = exp_or_zero(shifted - slack - shift);
@@ -171,8 +228,7 @@ Scores Arithmetic::softmax(const Logits& logits) const {
                       least / (least + most_others + kDoubleError * most_others[top]),
                       most / (most + sum_of_others(least, top))};
   const double denominator_error = sum_error(static_cast<double>(z.size()));
-  const double common = relative_error_of_quotient(denominator_error) + division_error() +
-                        compute_.unit * std::min(std::abs(log_sum_exp), kLargestUnshifted);
+  const double common = common_error(static_cast<double>(z.size()), log_sum_exp);
   BoundedRow full{quotient.value, quotient.lo / (1 + common), quotient.hi * (1 + common)};
   if (most_sum < 2 * least_sum) {
     const double scale = std::exp(shift) / sum;
@@ -245,19 +301,22 @@ Bounded Arithmetic::share(const Bounded& part, const Bounded& rest, double terms
 WeightedSum Arithmetic::weighted_sum(const Row& weights, const Matrix& rows) const {
   Row value = Row::Zero(rows.cols());
   Row magnitude = value;
-  Row error = value;
+  Row exact_magnitude = value;
+  Row row;
   Row largest_operand = value;
   for (Eigen::Index j = 0; j < rows.rows(); ++j) {
-    const Logits row = operands(rows.row(j));
+    row = rows.row(j);
     const double weight = std::abs(weights[j]);
-    const Row size = weight * row.value.abs();
-    const Row most = (weight + operand_error(weights[j])) * (row.value.abs() + row.error);
-    value += weights[j] * row.value;
-    magnitude += most;
-    largest_operand = largest_operand.max(row.value.abs()).max(weight);
-    // The product and the addition may each underflow.
-    error += most - size + 2 * compute_.underflow;
+    const double most_weight = weight + operand_error(weights[j]);
+    value += weights[j] * row;
+    exact_magnitude += weight * row.abs();
+    magnitude += most_weight * row.abs();
+    if (!holds_all(row)) magnitude += most_weight * operands(row).error;
+    largest_operand = largest_operand.max(row.abs().max(weight));
   }
+  // Each product and each addition may underflow.
+  Row error =
+      (magnitude - exact_magnitude) + 2 * compute_.underflow * static_cast<double>(rows.rows());
   // One rounding of a term's product, and one for each addition that it passes through.
   error += compounded(static_cast<double>(rows.rows()), compute_.unit) * magnitude;
   // No partial sum exceeds that of all the terms of one sign.

@@ -3,6 +3,7 @@
 
 #include <Eigen/Core>
 #include <cstdint>
+#include <span>
 
 #include "reference/interval.hpp"
 
@@ -88,6 +89,11 @@ class Arithmetic {
 
   // The logits may hold -inf, but not only -inf.
   Scores softmax(const Logits& logits) const;
+  // Whether `compute` is f32 and holds the logits, and their errors are small enough to be linear.
+  bool is_mild(const Row& logits) const;
+  // For mild logits: what `softmax` gives the chosen, from the numerators exp(z - max) of all.
+  Scores mild_softmax(const Row& logits, const Row& numerators,
+                      std::span<const int64_t> chosen) const;
   Scores sigmoid(const Logits& logits) const;
   Scores identity(const Logits& logits) const;
 
@@ -105,6 +111,11 @@ class Arithmetic {
   Bounded scaled_sum(const Bounded& sum, double terms, double scale) const;
 
  private:
+  bool holds_all(const Row& values) const;
+  // The errors of a softmax: of every numerator's exponent, and of the factor common to the row.
+  double numerator_error(double sum) const;
+  double common_error(double terms, double log_sum_exp) const;
+
   Format compute_;
   double low_unit_;  // the unit of `compute` if it is narrower than f32, else 0
 };

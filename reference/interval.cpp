@@ -29,22 +29,10 @@ Format Format::named(std::string_view name) {
   throw std::logic_error("not a floating-point format");
 }
 
-double Format::ulp(double value) const {
-  if (!std::isfinite(value)) return 0;
-  return std::ldexp(1.0, std::ilogb(std::max(std::abs(value), least_normal)) + 1 - digits);
-}
-
 double Format::nearest(double value) const {
   if (!std::isfinite(value)) return value;
   const double result = std::nearbyint(value / ulp(value)) * ulp(value);
   return std::abs(result) > largest ? std::copysign(kInfinity, value) : result;
-}
-
-Bounded Format::overflowing(const Bounded& x) const {
-  Bounded result = x;
-  if (x.hi > largest) result.hi = kInfinity;
-  if (x.lo < -largest) result.lo = -kInfinity;
-  return result;
 }
 
 }  // namespace moe::reference

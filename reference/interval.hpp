@@ -47,6 +47,7 @@ struct Bounded {
   Bounded& operator+=(const Bounded& other) { return *this = *this + other; }
 
   Bounded operator*(double factor) const {
+    if (factor == 0) return {value * factor, 0, 0};
     return factor < 0 ? Bounded{value * factor, hi * factor, lo * factor}
                       : Bounded{value * factor, lo * factor, hi * factor};
   }
@@ -84,7 +85,13 @@ struct Format {
   static Format named(std::string_view name);
 
   double least_step() const { return std::ldexp(least_normal, 1 - digits); }
-  double ulp(double value) const;
+  double ulp(double value) const {
+    if (!std::isfinite(value)) return 0;
+    constexpr uint64_t kExponentBits = uint64_t{0x7FF} << 52U;
+    const auto power = std::bit_cast<double>(std::bit_cast<uint64_t>(value) & kExponentBits);
+    return std::max(power, least_normal) *
+           std::bit_cast<double>(static_cast<uint64_t>(1024 - digits) << 52U);
+  }
   double nearest(double value) const;  // ties go to even
   bool has_digits_for(double value) const {
     return (std::bit_cast<uint64_t>(value) & ((uint64_t{1} << (53 - digits)) - 1)) == 0;
@@ -97,7 +104,9 @@ struct Format {
   double overflow() const { return largest + ulp(largest) / 2; }
 
   // Lets an end past the format's range become infinite.
-  Bounded overflowing(const Bounded& x) const;
+  Bounded overflowing(const Bounded& x) const {
+    return {x.value, x.lo < -largest ? -kInfinity : x.lo, x.hi > largest ? kInfinity : x.hi};
+  }
 
   // As an output of this format: one more ulp.
   Bounded stored(const Bounded& x) const {

@@ -18,11 +18,12 @@ Bounded moving_average(const Bounded& old, const Bounded& fresh, double beta) {
 
 }  // namespace
 
-std::vector<Bounded> clipped(std::vector<Bounded> gradient, double clip_norm) {
+std::vector<Bounded> clipped(std::vector<Bounded> gradient, double clip_norm, double factor_error) {
   if (clip_norm == 0) return gradient;
   const Bounded ratio =
       single::quotient(single::rounded(Bounded::exactly(clip_norm), kTermRoundings),
-                       single::sum(single::norm(gradient), Bounded::exactly(kClipEpsilon), 2));
+                       single::sum(single::norm(gradient), Bounded::exactly(kClipEpsilon), 2))
+          .widened(factor_error, 0);
   const Bounded factor{std::min(ratio.value, 1.0), std::clamp(ratio.lo, 0.0, 1.0),
                        std::min(ratio.hi, 1.0)};
   for (Bounded& element : gradient) element = single::rounded(element * factor, kTermRoundings);

@@ -8,7 +8,8 @@
 namespace moe::reference {
 
 // The gradient times min(1, clip_norm / (its norm + 1e-6)); as it is if `clip_norm` is 0.
-std::vector<Bounded> clipped(std::vector<Bounded> gradient, double clip_norm);
+std::vector<Bounded> clipped(std::vector<Bounded> gradient, double clip_norm,
+                             double factor_error = 0);
 
 // One weight and its moments. `velocity` is Adam's m.
 struct Parameter {

@@ -16,6 +16,8 @@ Scores score(const Arithmetic& arithmetic, const TopkRules& rules, const Row& lo
   return rules.scoring == Scoring::kSigmoid ? arithmetic.sigmoid(z) : arithmetic.identity(z);
 }
 
+}  // namespace
+
 double sum_of_top_two(const Eigen::Ref<const Row>& keys) {
   double first = -kInfinity;
   double second = -kInfinity;
@@ -25,8 +27,6 @@ double sum_of_top_two(const Eigen::Ref<const Row>& keys) {
   }
   return second == -kInfinity ? second : first + second;
 }
-
-}  // namespace
 
 bool TopkRow::is_free(const Arithmetic& arithmetic, const TopkRules& rules, const Row& logits) {
   // A logit past the range of `compute` is infinite once it is rounded. A softcap undoes that.
@@ -65,11 +65,12 @@ std::vector<Bounded> TopkRow::group_scores() const {
   return scores;
 }
 
-std::vector<Bounded> TopkRow::weights(std::span<const int64_t> chosen) const {
+std::vector<Bounded> TopkWeights::of(std::span<const int64_t> chosen) const {
   std::vector<Bounded> weights;
   if (rules_.renormalize) {
     weights = renormalized(chosen);
   } else {
+    weights.reserve(chosen.size());
     for (const int64_t e : chosen) {
       const Bounded s = scores_.full[e];
       weights.push_back(s.widened(0, arithmetic_.recovery_error(s, bias_[e])));
@@ -80,7 +81,7 @@ std::vector<Bounded> TopkRow::weights(std::span<const int64_t> chosen) const {
   return weights;
 }
 
-std::vector<Bounded> TopkRow::renormalized(std::span<const int64_t> chosen) const {
+std::vector<Bounded> TopkWeights::renormalized(std::span<const int64_t> chosen) const {
   std::vector<Bounded> parts;
   double least_sum = 0;
   for (const int64_t e : chosen) {
@@ -104,7 +105,7 @@ std::vector<Bounded> TopkRow::renormalized(std::span<const int64_t> chosen) cons
 
 // With tiny scores the general bound allows anything up to 1. But a weight grows only when other
 // scores are lost while its own survives, and underflow never takes a larger score before it.
-double TopkRow::most_of_tiny_sum(std::span<const int64_t> chosen, size_t slot) const {
+double TopkWeights::most_of_tiny_sum(std::span<const int64_t> chosen, size_t slot) const {
   const Format& format = arithmetic_.format();
   const int64_t expert = chosen[slot];
   if (std::ranges::all_of(chosen,

@@ -18,6 +18,27 @@ struct TopkRules {
   bool group_by_max = false;
 };
 
+double sum_of_top_two(const Eigen::Ref<const Row>& keys);
+
+// The weights of chosen experts, before they are stored in the output's dtype.
+class TopkWeights {
+ public:
+  TopkWeights(const Arithmetic& arithmetic, const TopkRules& rules, const Scores& scores,
+              const Row& bias)
+      : arithmetic_(arithmetic), rules_(rules), scores_(scores), bias_(bias) {}
+
+  std::vector<Bounded> of(std::span<const int64_t> chosen) const;
+
+ private:
+  std::vector<Bounded> renormalized(std::span<const int64_t> chosen) const;
+  double most_of_tiny_sum(std::span<const int64_t> chosen, size_t slot) const;
+
+  const Arithmetic& arithmetic_;
+  const TopkRules& rules_;
+  const Scores& scores_;
+  const Row& bias_;
+};
+
 // One token of `topk_select`.
 class TopkRow {
  public:
@@ -30,13 +51,11 @@ class TopkRow {
   const BoundedRow& keys() const { return keys_; }
   std::vector<Bounded> group_scores() const;
 
-  // For the experts that were chosen, before they are stored in the output's dtype.
-  std::vector<Bounded> weights(std::span<const int64_t> chosen) const;
+  std::vector<Bounded> weights(std::span<const int64_t> chosen) const {
+    return TopkWeights(arithmetic_, rules_, scores_, bias_).of(chosen);
+  }
 
  private:
-  std::vector<Bounded> renormalized(std::span<const int64_t> chosen) const;
-  double most_of_tiny_sum(std::span<const int64_t> chosen, size_t slot) const;
-
   const Arithmetic& arithmetic_;
   const TopkRules& rules_;
   const Row& bias_;

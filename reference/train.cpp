@@ -28,11 +28,12 @@ ForwardPass forward_pass(const TrainingArithmetic& arithmetic, const Matrix& mas
   // Partial sums of a logit can overflow, too.
   const Matrix reach = forward.x.magnitude() * weights.magnitude().transpose() + logits.error;
   for (Eigen::Index row = 0; row < x.rows(); ++row) {
-    const double largest = std::max(reach.row(row).maxCoeff(), x.row(row).cwiseAbs().maxCoeff());
     // So can the difference of two.
-    Range range = 2 * largest > arithmetic.model().largest ? Range::kMayOverflow : Range::kWithin;
-    if (x.row(row) != batch.x.row(row)) range = Range::kNotFinite;
-    forward.ranges.push_back(weights_known ? range : Range::kUnknown);
+    const double largest =
+        std::max(2 * reach.row(row).maxCoeff(), x.row(row).cwiseAbs().maxCoeff());
+    Range range = largest > arithmetic.model().largest ? Range::kMayOverflow : Range::kWithin;
+    if (!weights_known || x.row(row) != batch.x.row(row)) range = Range::kUnknown;
+    forward.ranges.push_back(batch.x.row(row).allFinite() ? range : Range::kNotFinite);
     forward.predictions.push_back(
         arithmetic.predict({logits.value.row(row), logits.error.row(row)}, batch.labels[row]));
   }
@@ -60,9 +61,9 @@ void note_ranges(const ForwardPass& forward, const Batch& batch, Gradient& gradi
     const Range range = forward.ranges[row];
     // An ignored sample's zeros may still be multiplied by its NaNs.
     gradient.may_overflow |= range != Range::kWithin;
-    const bool spoils = range == Range::kNotFinite && batch.labels[row] >= 0;
-    gradient.must_overflow |= spoils && !batch.x.row(row).allFinite();
-    gradient.is_known &= !spoils && range != Range::kUnknown;
+    if (batch.labels[row] < 0) continue;
+    gradient.must_overflow |= range == Range::kNotFinite;
+    gradient.is_known &= range != Range::kNotFinite && range != Range::kUnknown;
   }
 }
 
@@ -87,9 +88,15 @@ Gradient backward_pass(const TrainingArithmetic& arithmetic, const ForwardPass& 
   note_ranges(forward, batch, gradient);
   for (Eigen::Index c = 0; c < value.rows(); ++c) {
     for (Eigen::Index k = 0; k < value.cols(); ++k) {
-      const double error = size(c, k) * (1 + relative) - exact_size(c, k) +
-                           arithmetic.gradient_underflow(columns[k], most_share, scale.lo);
-      gradient.values.push_back(Bounded::around(value(c, k), error));
+      const double underflow = arithmetic.gradient_underflow(columns[k], most_share, scale.lo);
+      const double of_terms = size(c, k) - exact_size(c, k);
+      const double error = of_terms + size(c, k) * relative + underflow;
+      // However a long sum is rounded, only terms of one sign can take it that way.
+      const auto reach = [&](double signed_value) {
+        return ((exact_size(c, k) + signed_value) / 2 + of_terms) * (1 + relative) + underflow;
+      };
+      gradient.values.push_back({value(c, k), std::max(value(c, k) - error, -reach(-value(c, k))),
+                                 std::min(value(c, k) + error, reach(value(c, k)))});
       const double least = (std::abs(value(c, k)) - error) * scale.lo;
       gradient.must_overflow |= gradient.is_known && least >= arithmetic.gradient().overflow();
     }

@@ -22,8 +22,8 @@ struct ForwardPass {
   enum class Range : uint8_t {
     kWithin,
     kMayOverflow,  // an input or a logit may leave the model's range
-    kNotFinite,    // an input is infinite or NaN, so the row's results are free
-    kUnknown       // a weight is, so all results are
+    kUnknown,      // a weight has left it, or an input is past f32's range
+    kNotFinite     // an input is infinite or NaN, and so is the loss
   };
 
   Uncertain x;  // zero where the input is not finite

@@ -82,7 +82,8 @@ Prediction TrainingArithmetic::predict(const Logits& logits, Eigen::Index label)
                log_sum_exp.hi - logits.value[label] + error};
   // As the logarithm of a probability that underflows. Rounding can at most double that.
   if (const double least = std::exp(-loss.hi); least < model_.least_normal) {
-    loss.hi = -std::log(std::max(least - model_.underflow, 0.0));
+    prediction.loss_may_be_infinite = least <= model_.underflow;
+    loss.hi = std::max(loss.hi, -std::log(std::max(least - model_.underflow, model_.least_step())));
     loss.lo -= std::log1p(std::min(1.0, model_.underflow * std::exp(loss.lo)));
   }
   prediction.loss = loss;
@@ -109,11 +110,15 @@ double TrainingArithmetic::summation_error() const {
   const Summation& s = summation_;
   // Tensor cores cut each partial sum instead of rounding it.
   const double in_single = compounded(s.terms(), 2 * kUnit) + kFactorError;
+  // Slices may be added one by one. There is room for the usual numbers whether or not they are
+  // asked for.
+  const double usual_slices = std::min(s.micro_batch - 1, kMostLowPrecisionAdditions);
+  const double more_slices = std::max(s.slices - 1 - usual_slices, 0.0);
   // Each output's part of a micro-batch's gradient is rounded, and they are added.
-  const double in_model = compounded(s.outputs + 1, model_unit_);
-  // A running mean rounds twice for each micro-batch. Slices may be added one by one.
+  const double in_model = compounded(s.outputs + 1 + more_slices, model_unit_);
+  // A running mean rounds twice for each micro-batch.
   const double additions =
-      2 * s.accumulation + s.ranks + std::min(s.micro_batch - 1, kMostLowPrecisionAdditions);
+      2 * s.accumulation + s.ranks + usual_slices + more_slices * s.accumulation;
   return (1 + in_single) * (1 + in_model) * (1 + compounded(additions, gradient_unit_)) - 1;
 }
 
@@ -127,6 +132,9 @@ double TrainingArithmetic::gradient_underflow(double column, double most_share,
   return (of_logit_gradients + of_sums) * std::max(correction, 1.0) / scale +
          single_format().underflow;
 }
+
+// The norm, its sum with 1e-6, the quotient and the product.
+double TrainingArithmetic::clipping_error() const { return compounded(4, gradient_unit_); }
 
 double TrainingArithmetic::combined_storage_error() const {
   return compounded(summation_.micro_batch * summation_.accumulation + summation_.ranks + 4, kUnit);

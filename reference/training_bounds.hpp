@@ -11,6 +11,7 @@ namespace moe::reference {
 struct Prediction {
   BoundedRow probs;
   Bounded loss;
+  bool loss_may_be_infinite = false;  // as the logarithm of a probability that became 0
 };
 
 // A matrix whose elements each have an absolute error.
@@ -28,6 +29,7 @@ struct Summation {
   double accumulation = 1;
   double ranks = 1;
   bool mean = true;
+  double slices = 1;
 
   double terms() const { return outputs * micro_batch * accumulation * ranks; }
 };
@@ -58,6 +60,8 @@ class TrainingArithmetic {
   // The absolute error from underflow, for inputs whose magnitudes in one column sum to `column`.
   // `most_share` is the largest factor that a sample has in the objective.
   double gradient_underflow(double column, double most_share, double scale) const;
+  // Clipping may be done in the gradient's dtype: its error, relative to each element.
+  double clipping_error() const;
   // Where gradients accumulate in the velocity: its error, relative to all that it holds.
   double combined_storage_error() const;
 

@@ -34,8 +34,8 @@ need_packages() {
 }
 
 need_build_packages() {
-  need_packages g++ cmake ninja-build ccache libboost-context-dev libcli11-dev libeigen3-dev \
-    libfmt-dev libgtest-dev librandom123-dev libxxhash-dev nlohmann-json3-dev \
+  need_packages g++ cmake ninja-build ccache libbenchmark-dev libboost-context-dev libcli11-dev \
+    libeigen3-dev libfmt-dev libgtest-dev librandom123-dev libxxhash-dev nlohmann-json3-dev \
     libopenmpi-dev openmpi-bin
 }
 

@@ -8,22 +8,24 @@ cd "$root"
 need_build_packages
 need_packages clang-format-19 clang-tidy-19 shellcheck
 need_venv
-mapfile -t sources < <(find main.cpp include harness reference suites kernels tests examples \
+mapfile -t sources < <(find main.cpp include harness reference suites kernels tests benchmarks examples \
   -regex '.*\.\(c\|h\|cpp\|hpp\|cu\|cuh\)')
 
 if [[ ${1:-} == --fix ]]; then
   clang-format-19 -i "${sources[@]}"
-  exec "$venv/bin/ruff" format -q tests
+  exec "$venv/bin/ruff" format -q .
 fi
 
 clang-format-19 --dry-run --Werror "${sources[@]}"
-"$venv/bin/ruff" format -q --check tests
-"$venv/bin/ruff" check -q tests
+"$venv/bin/ruff" format -q --check .
+"$venv/bin/ruff" check -q .
+"$venv/bin/mypy"
 shellcheck -x .ci/run scripts/*.sh scripts/bundle/*
 
 # Kernels are linted as the simulator builds them.
 build build all
 find build -path build/sanitize -prune -o -name 'UnifiedSource_*.cpp' -print0 |
-  cat - <(printf '%s\0' main.cpp examples/*.c harness/mpi/mpi_module.cpp tests/nccl_stand_in/nccl.cpp) |
+  cat - <(printf '%s\0' main.cpp benchmarks/*.cpp examples/*.c harness/mpi/mpi_module.cpp \
+    kernels/module.cpp tests/nccl_stand_in/nccl.cpp) |
   xargs -0 -n 1 -P "$(nproc)" clang-tidy-19 -p build --quiet --config-file=.clang-tidy
 say "Lint passed."

@@ -22,6 +22,7 @@ struct Family {
   const Operation* operation = nullptr;
   std::string name;
   Level level = Level::kQuick;
+  std::string bench_size;  // empty unless it is a benchmark
   bool pairs = false;
   bool skip_illegal = false;
   std::vector<Dimension> dimensions;
@@ -115,7 +116,7 @@ void check_axes_are_set_once(const std::vector<Dimension>& dimensions) {
 
 Family read_family(const Suite& suite, const Json& json) {
   check_keys(json, "a family",
-             {"name", "note", "op", "level", "cover", "skip_illegal", "axes", "with"});
+             {"name", "note", "op", "level", "bench", "cover", "skip_illegal", "axes", "with"});
   Family family;
   family.suite = &suite;
   family.name = text_member(json, "name");
@@ -123,6 +124,11 @@ Family read_family(const Suite& suite, const Json& json) {
   family.operation = json.contains("op") ? &find_operation(suite, text_member(json, "op"))
                                          : suite.operations.front();
   if (json.contains("level")) family.level = parse_level(text_member(json, "level"));
+  if (json.contains("bench")) {
+    if (json.contains("level")) bad_input("a family has a 'level' or is a 'bench', not both");
+    family.bench_size =
+        to_string(setting(json, Field::choice("bench", {kBenchSizes.begin(), kBenchSizes.end()})));
+  }
   family.pairs = setting(json, Field::choice("cover", {"product", "pairs"})) == Value("pairs");
   family.skip_illegal = std::get<bool>(setting(json, Field::flag("skip_illegal", family.pairs)));
   family.dimensions = read_dimensions(*family.operation, json);
@@ -203,7 +209,8 @@ Level parse_level(std::string_view name) {
   return static_cast<Level>(found - names.begin());
 }
 
-std::vector<GridCase> expand_grid(const Catalog& catalog, std::string_view json, Level level) {
+std::vector<GridCase> expand_grid(const Catalog& catalog, std::string_view json, Level level,
+                                  const std::vector<std::string>& bench_sizes) {
   const Json grid = parse_json(json);
   if (grid.is_object() && grid.value("version", Json(kGridVersion)) != kGridVersion) {
     bad_input("the grid's version is {}; this release reads version {}",
@@ -227,9 +234,13 @@ std::vector<GridCase> expand_grid(const Catalog& catalog, std::string_view json,
   std::vector<GridCase> cases;
   std::unordered_set<std::string> names;
   for (size_t i = 0; i < families.size(); ++i) {
-    if (families[i].level > level) continue;
+    const bool timed = !families[i].bench_size.empty();
+    if (timed ? std::ranges::count(bench_sizes, families[i].bench_size) == 0
+              : families[i].level > level)
+      continue;
     with_context(family_context(listed[i], i), [&] {
       for (GridCase& grid_case : expand_family(families[i])) {
+        grid_case.timed = timed;
         if (names.insert(grid_case.name).second) cases.push_back(std::move(grid_case));
       }
     });

@@ -63,8 +63,9 @@ GridCase GridCase::from_name(const Catalog& catalog, const std::string& name) {
   return make(suite, *operation, parts[1], axes);
 }
 
-CaseData GridCase::generate(uint64_t seed) const {
-  const RandomStream random = RandomStream(seed).fork(name_without(*this, operation->how_axes));
+CaseData GridCase::generate(uint64_t seed, uint32_t salt) const {
+  const RandomStream random =
+      RandomStream(seed, salt).fork(name_without(*this, operation->how_axes));
   CaseData data = operation->generate(axes, random);
   data.operation = operation->name;
   data.notes = {{"case", name},

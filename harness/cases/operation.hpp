@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "harness/cases/case_data.hpp"
+#include "harness/cases/traffic.hpp"
 #include "harness/cases/verdict.hpp"
 #include "harness/core/random.hpp"
 
@@ -61,6 +62,7 @@ struct Operation {
   // Sees only outputs of the right names, dtypes and shapes.
   void (*judge)(const CaseData& data, Verdict& verdict) = nullptr;
 
+  Traffic (*traffic)(const CaseData& data, size_t rank) = nullptr;
   // Whether the case needs a communicator.
   bool (*communicates)(const CaseData& data) = [](const CaseData&) { return false; };
 

@@ -12,31 +12,6 @@
 namespace moe {
 namespace {
 
-struct Shard {
-  uint64_t index = 1;
-  uint64_t count = 1;
-
-  // By the name alone, so that new cases move no old one to another shard.
-  bool holds(const GridCase& grid_case) const {
-    return hash_text(grid_case.name) % count == index - 1;
-  }
-};
-
-Shard parse_shard(const std::string& text) {
-  if (text.empty()) return {};
-  const auto number = [](const std::string& digits) {
-    uint64_t value = 0;
-    const char* end = digits.data() + digits.size();
-    return std::from_chars(digits.data(), end, value).ptr == end ? value : 0;
-  };
-  const std::vector<std::string> parts = split(text, '/');
-  const Shard shard{number(parts.front()), number(parts.back())};
-  if (parts.size() != 2 || shard.index < 1 || shard.index > shard.count) {
-    bad_input("--shard takes I/N with I from 1 to N, such as 1/4, not '{}'", text);
-  }
-  return shard;
-}
-
 std::vector<const Suite*> chosen_suites(const Catalog& catalog,
                                         const std::vector<std::string>& names) {
   for (const std::string& name : names) {
@@ -53,8 +28,13 @@ std::vector<const Suite*> chosen_suites(const Catalog& catalog,
 std::vector<GridCase> grid_cases(const Catalog& catalog, const Selection& selection,
                                  const std::vector<const Suite*>& suites, Level level) {
   std::vector<GridCase> cases;
+  std::vector<std::string> bench_sizes;
+  for (const char* size : kBenchSizes) {
+    if (selection.bench && (selection.bench_size.empty() || selection.bench_size == size))
+      bench_sizes.emplace_back(size);
+  }
   const auto add = [&](std::string_view json) {
-    std::ranges::move(expand_grid(catalog, json, level), std::back_inserter(cases));
+    std::ranges::move(expand_grid(catalog, json, level, bench_sizes), std::back_inserter(cases));
   };
   for (const std::string& path : selection.grids) {
     with_context(path, [&] { add(read_text_file(path, kMaxGridBytes)); });
@@ -70,11 +50,59 @@ bool is_whole_name(const std::string& filter) {
          filter.find('=') != std::string::npos;
 }
 
+// Under --bench a glob takes its benchmark cases, and the level's others only if a level is named.
+// One that matches no benchmark case has the cases that it does match timed.
+std::vector<GridCase> filtered(std::vector<GridCase> cases, const std::vector<std::string>& globs,
+                               const Selection& selection) {
+  enum Use : uint8_t { kLeftOut, kJudged, kTimed };
+  std::vector<Use> uses(cases.size(), kLeftOut);
+  for (const std::string& glob : globs) {
+    std::vector<size_t> matches;
+    for (size_t i = 0; i < cases.size(); ++i) {
+      if (glob_matches(glob, cases[i].name)) matches.push_back(i);
+    }
+    if (matches.empty()) {
+      bad_input(
+          "--filter '{}' matches no case at the level {}{}; it must match a whole name, as "
+          "'*switch*' does, and `list` prints the names",
+          glob, selection.level_name(),
+          selection.bench_size.empty() ? "" : " or of --bench-size " + selection.bench_size);
+    }
+    const bool has_benchmarks =
+        std::ranges::any_of(matches, [&](size_t i) { return cases[i].timed; });
+    const Use of_others = !selection.bench  ? kJudged
+                          : !has_benchmarks ? kTimed
+                          : selection.level ? kJudged
+                                            : kLeftOut;
+    for (const size_t i : matches) uses[i] = std::max(uses[i], cases[i].timed ? kTimed : of_others);
+  }
+  std::vector<GridCase> kept;
+  for (size_t i = 0; i < cases.size(); ++i) {
+    if (uses[i] != kLeftOut) kept.emplace_back(std::move(cases[i])).timed = uses[i] == kTimed;
+  }
+  return kept;
+}
+
 }  // namespace
+
+Shard parse_shard(const std::string& text) {
+  if (text.empty()) return {};
+  const auto number = [](const std::string& digits) {
+    uint64_t value = 0;
+    const char* end = digits.data() + digits.size();
+    return std::from_chars(digits.data(), end, value).ptr == end ? value : 0;
+  };
+  const std::vector<std::string> parts = split(text, '/');
+  const Shard shard{number(parts.front()), number(parts.back())};
+  if (parts.size() != 2 || shard.index < 1 || shard.index > shard.count) {
+    bad_input("--shard takes I/N with I from 1 to N, such as 1/4, not '{}'", text);
+  }
+  return shard;
+}
 
 std::vector<GridCase> select_cases(const Catalog& catalog, const Selection& selection) {
   const std::vector<const Suite*> suites = chosen_suites(catalog, selection.suites);
-  const Level level = parse_level(selection.level);
+  const Level level = parse_level(selection.level_name());
   const Shard shard = parse_shard(selection.shard);
   const auto in_suites = [&](const GridCase& c) { return std::ranges::count(suites, c.suite) > 0; };
 
@@ -97,21 +125,10 @@ std::vector<GridCase> select_cases(const Catalog& catalog, const Selection& sele
     std::erase_if(cases, std::not_fn(in_suites));
   }
   if (cases.empty() && named.empty()) {
-    bad_input("the grid has no cases in the chosen suites at the level {}", selection.level);
+    bad_input("the grid has no cases in the chosen suites at the level {}", selection.level_name());
   }
-  for (const std::string& glob : globs) {
-    if (std::ranges::none_of(cases,
-                             [&](const GridCase& c) { return glob_matches(glob, c.name); })) {
-      bad_input(
-          "--filter '{}' matches no case at the level {}; it must match a whole name, as "
-          "'*switch*' does, and `list` prints the names",
-          glob, selection.level);
-    }
-  }
-  std::erase_if(cases, [&](const GridCase& c) {
-    return std::ranges::none_of(globs,
-                                [&](const std::string& g) { return glob_matches(g, c.name); });
-  });
+  cases = filtered(std::move(cases), globs, selection);
+  for (GridCase& grid_case : named) grid_case.timed = selection.bench;
   std::ranges::move(named, std::back_inserter(cases));
 
   std::unordered_set<std::string> seen;

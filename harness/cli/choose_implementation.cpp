@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "harness/core/errors.hpp"
+#include "harness/core/parallel.hpp"
 #include "harness/core/text.hpp"
 #include "harness/exec/implementation.hpp"
 #include "harness/exec/machine.hpp"
@@ -13,10 +14,10 @@
 namespace moe {
 namespace {
 
-void check_name(const std::string& name) {
+void check_name(const std::string& name, const char* flag) {
   std::error_code unreadable;
   if (is_built_in(name) || std::filesystem::exists(name, unreadable)) return;
-  if (name.find_first_of("/.") != std::string::npos) bad_input("--impl {}: no such file", name);
+  if (name.find_first_of("/.") != std::string::npos) bad_input("{} {}: no such file", flag, name);
   unknown_name("implementation", name, {"auto", kCudaName, kSimulatorName});
 }
 
@@ -27,10 +28,10 @@ std::string describe(const GpuInfo& gpu) {
 
 }  // namespace
 
-ImplementationInfo choose_implementation(WorkerOptions& options) {
+ImplementationInfo choose_implementation(WorkerOptions& options, const char* flag) {
   const bool automatic = options.implementation == "auto";
   if (automatic) options.implementation = kCudaName;
-  check_name(options.implementation);
+  check_name(options.implementation, flag);
   Greeting greeting = probe(options);
   if (automatic && !greeting.error.empty()) {
     options.implementation = kSimulatorName;
@@ -39,7 +40,7 @@ ImplementationInfo choose_implementation(WorkerOptions& options) {
     greeting.implementation.fallback_reason = reason;
   }
   if (!greeting.error.empty()) {
-    throw MachineError(fmt::format("--impl {}: {}", options.implementation, greeting.error));
+    throw MachineError(fmt::format("{} {}: {}", flag, options.implementation, greeting.error));
   }
   ImplementationInfo& about = greeting.implementation;
   if (!is_built_in(options.implementation)) about.path = options.implementation;

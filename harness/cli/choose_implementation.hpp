@@ -6,7 +6,7 @@ namespace moe {
 
 // Resolves "auto" in `options`, and proves in a worker that the implementation can run. Throws an
 // input error for an unknown name, and a machine error if it cannot run here.
-ImplementationInfo choose_implementation(WorkerOptions& options);
+ImplementationInfo choose_implementation(WorkerOptions& options, const char* flag);
 
 // Such as "cuda on NVIDIA H100".
 std::string describe(const ImplementationInfo& implementation);

@@ -2,29 +2,33 @@
 
 #include <ctime>
 #include <filesystem>
-#include <map>
 
+#include "harness/bench/schedule.hpp"
 #include "harness/cli/choose_implementation.hpp"
 #include "harness/cli/choose_transport.hpp"
+#include "harness/cli/job_list.hpp"
+#include "harness/cli/output_files.hpp"
 #include "harness/cli/rerun_command.hpp"
 #include "harness/cli/version.hpp"
+#include "harness/compare/merge.hpp"
 #include "harness/core/errors.hpp"
 #include "harness/core/interrupt.hpp"
+#include "harness/core/parallel.hpp"
 #include "harness/exec/machine.hpp"
 #include "harness/exec/runner.hpp"
 #include "harness/mpi/mpi_pool.hpp"
 #include "harness/report/console.hpp"
 #include "harness/report/report_json.hpp"
+#include "harness/report/timing_table.hpp"
 
 namespace moe {
 namespace {
 
-namespace fs = std::filesystem;
-using Command = Options::Command;
-
 constexpr int kMostDefaultJobs = 8;
 constexpr double kLeastSaveSeconds = 0.5;
 constexpr double kSaveTimeShare = 20;  // saving takes no more than one part in this many
+constexpr double kBenchSecondsOnCpu = 0.25;
+constexpr double kBenchSecondsOnGpu = 0.5;
 
 std::string utc_now() {
   const std::time_t now = std::time(nullptr);
@@ -33,44 +37,10 @@ std::string utc_now() {
   return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &parts))};
 }
 
-std::vector<Job> file_jobs(const Options& options) {
-  std::vector<Job> jobs;
-  std::map<std::string, std::string> source_of;
-  for (const CaseFilePath& file : find_case_files(options.files)) {
-    Job& job = jobs.emplace_back(job_for(file));
-    std::error_code unrelated;
-    if (options.json && fs::equivalent(*options.json, file.path, unrelated)) {
-      bad_input("--json {} would overwrite a case file", *options.json);
-    }
-    if (!options.directory) continue;
-    job.save_to = fs::path(*options.directory) / file.relative;
-    const auto [other, added] = source_of.emplace(job.save_to, file.path);
-    if (!added) {
-      bad_input("{} and {} would both be saved as {}", other->second, file.path, job.save_to);
-    }
-  }
-  if (options.directory) make_writable_directory(*options.directory);
-  return jobs;
-}
-
-std::vector<Job> grid_jobs(const Catalog& catalog, const Options& options) {
-  for (const std::string& grid : options.selection.grids) {
-    std::error_code unrelated;
-    if (options.json && fs::equivalent(*options.json, grid, unrelated)) {
-      bad_input("--json {} would overwrite the grid", *options.json);
-    }
-  }
-  std::vector<Job> jobs;
-  for (const GridCase& grid_case : select_cases(catalog, options.selection)) {
-    jobs.push_back(job_for(grid_case, options.worker.seed));
-  }
-  return jobs;
-}
-
 // The final write reports any error; a run is not worth ending for this one.
 void save_progress(const std::string& path, const Report& report) {
   std::error_code unreadable;
-  if (fs::is_other(path, unreadable)) return;  // a pipe takes one report
+  if (std::filesystem::is_other(path, unreadable)) return;  // a pipe takes one report
   try {
     write_report(path, report);
   } catch (const InputError& error) {
@@ -78,100 +48,206 @@ void save_progress(const std::string& path, const Report& report) {
   }
 }
 
-// The MPI side of a run, on its first process.
-struct Cluster {
-  std::unique_ptr<Launch> launch;
-  std::optional<MpiPool> pool;
-};
-
-RunSettings plan_run(Options& options, Cluster& cluster, Report& report) {
-  RunSettings settings;
-  if (options.command != Command::kCheck) {
-    allow_many_open_files();
-    report.implementation = choose_implementation(options.worker);
-    GroupSettings& group = settings.workers.emplace();
-    group.worker = options.worker;
-    group.timeout_seconds = timeout_seconds(options);
-    group.pool = cluster.pool ? &*cluster.pool : nullptr;
-    choose_transport(options, report.implementation, cluster.launch.get(), group);
+// One command's run, on the first process of an MPI launch if there is one.
+class Session {
+ public:
+  Session(const Catalog& catalog, Options options, std::unique_ptr<Launch> launch)
+      : catalog_(catalog), options_(std::move(options)), launch_(std::move(launch)) {
+    if (launch_) pool_.emplace(*launch_);
+    list_ = list_jobs(catalog_, options_);
+    report_.selected = list_.jobs.size();
+    report_.implementation.name =
+        runs_workers() ? options_.worker.implementation : "stored outputs";
+    report_.environment = {kVersion,
+                           kCommit,
+                           cpu_name(),
+                           options_.command_line,
+                           options_.worker.seed,
+                           options_.worker.schedule,
+                           utc_now(),
+                           launch_ ? launch_->processes() : 0,
+                           kGeneratorVersion};
   }
-  const int by_default = report.implementation.gpu ? 1 : std::min(usable_cores(), kMostDefaultJobs);
-  settings.threads = cluster.launch ? 1 : options.jobs.value_or(by_default);
-  return settings;
-}
 
-void execute(const Catalog& catalog, Options& options, Cluster& cluster, std::vector<Job>& jobs,
-             Report& report) {
-  const RunSettings settings = plan_run(options, cluster, report);
-  for (Job& job : jobs) {
-    job.blank.rerun = rerun_command(options, job.blank, report.environment.mpi_processes);
-    job.saved_source =
-        fmt::format("{}, run by moe-conform {}", report.implementation.name, kVersion);
-  }
-  print_line(fmt::format(
-      "moe-conform {}: {} case{}, {}{}", kVersion, jobs.size(), jobs.size() == 1 ? "" : "s",
-      describe(report.implementation),
-      cluster.launch ? fmt::format(", on {} MPI processes", cluster.launch->processes()) : ""));
-  Console console(jobs.size());
-  const auto start = Clock::now();
-  Deadline next_save(0);
-  run_jobs(catalog, jobs, settings, [&](CaseResult result) {
-    console.show(report.cases.emplace_back(std::move(result)));
-    report.seconds = seconds_since(start);
-    // A launcher that loses one process may kill the rest without warning.
-    if (cluster.launch && options.json && next_save.passed()) {
-      const auto began = Clock::now();
-      save_progress(*options.json, report);
-      next_save = Deadline(std::max(kLeastSaveSeconds, kSaveTimeShare * seconds_since(began)));
+  int run() {
+    try {
+      plan();
+    } catch (const Interrupted&) {
+      print_error("interrupted before the first case");
+      return conclude();
     }
-  });
-  console.summarize(report);
-}
+    const Report blank = report_;
+    run_once(0, report_);
+    for (int run = 1; run < options_.repeat && report_.complete(); ++run) {
+      print_line(fmt::format("run {} of {}", run + 1, options_.repeat));
+      Report next = blank;
+      run_once(run, next);
+      add_repeat(report_, std::move(next));
+    }
+    for (CaseResult& result : report_.cases)
+      apply_waivers(list_.waivers, report_.implementation, result);
+    print_timings(report_);
+    print_summary(report_);
+    return conclude();
+  }
 
-int conclude(const Options& options, const Cluster& cluster, const Report& report) {
-  if (options.json) write_report(*options.json, report);
-  if (!report.complete() && interrupt_signal() != 0) return interrupted_exit_code();
-  if (cluster.pool && cluster.pool->is_broken()) {
-    print_error(fmt::format("MPI process {} stopped answering, which ends the run",
-                            *cluster.pool->silent_processes().begin()));
-    return kExitFailed;
+ private:
+  bool runs_workers() const { return options_.command != Options::Command::kCheck; }
+
+  GroupSettings group_for(WorkerOptions& worker, ImplementationInfo& about, const char* flag) {
+    about = choose_implementation(worker, flag);
+    GroupSettings group;
+    group.worker = worker;
+    group.timeout_seconds = timeout_seconds(options_);
+    group.pool = pool_ ? &*pool_ : nullptr;
+    choose_transport(options_, about, launch_.get(), group);
+    return group;
   }
-  if (report.judged_nothing()) {
-    print_error("nothing was judged: every case was declined or skipped");
+
+  void plan_against() {
+    if (launch_) bad_input("--against cannot be used under an MPI launch");
+    WorkerOptions worker = options_.worker;
+    worker.implementation = options_.against.value_or("");
+    ImplementationInfo& other = report_.against.emplace();
+    against_ = group_for(worker, other, "--against");
+    report_.threshold = options_.rules.threshold;
+    if (other.simulated == report_.implementation.simulated) return;
+    bad_input(
+        "only one of --impl {} and --against {} is simulated, so their times cannot be compared",
+        options_.worker.implementation, worker.implementation);
   }
-  return report.exit_code();
-}
+
+  void plan() {
+    if (runs_workers()) {
+      allow_many_open_files();
+      settings_.workers = group_for(options_.worker, report_.implementation, "--impl");
+      if (options_.against) plan_against();
+    }
+    const ImplementationInfo& about = report_.implementation;
+    if (options_.selection.bench && options_.selection.bench_size.empty()) {
+      options_.selection.bench_size = about.gpu ? "large" : "small";
+      list_ = list_jobs(catalog_, options_);
+    }
+    const int by_default = about.gpu ? 1 : std::min(usable_cores(), kMostDefaultJobs);
+    settings_.threads = launch_ ? 1 : options_.jobs.value_or(by_default);
+    for (Job& job : list_.jobs) {
+      job.blank.rerun = rerun_command(options_, job, report_.environment.mpi_processes);
+      job.saved_source = fmt::format("{}, run by moe-conform {}", about.name, kVersion);
+    }
+    const size_t count = report_.selected = list_.jobs.size();
+    report_.shard = list_.shard;
+    print_line(fmt::format(
+        "moe-conform {}: {} case{}, {}{}", kVersion, count, count == 1 ? "" : "s", describe(about),
+        launch_ ? fmt::format(", on {} MPI processes", launch_->processes()) : ""));
+  }
+
+  CaseResult waived(CaseResult result) const {
+    apply_waivers(list_.waivers, report_.implementation, result);
+    return result;
+  }
+
+  // Each run has new workers, and another schedule of threads and ranks.
+  void run_once(int run, Report& report) {
+    if (settings_.workers) settings_.workers->worker.seed = options_.worker.seed + run;
+    const auto start = Clock::now();
+    report.cut_short = options_.selection.bench;
+    judge_all(run, report, start);
+    if (options_.selection.bench && report.cases.size() == report.selected) {
+      try {
+        time_all(report);
+        report.cut_short = pool_ && pool_->is_broken();
+      } catch (const Interrupted&) {
+        print_error("interrupted while timing");
+      }
+    }
+    report.seconds = seconds_since(start);
+  }
+
+  void judge_all(int run, Report& report, Clock::time_point start) {
+    Console console(list_.jobs.size(), run == 0);
+    Deadline next_save(0);
+    run_jobs(catalog_, list_.jobs, settings_, [&](CaseResult result) {
+      console.show(waived(report.cases.emplace_back(std::move(result))));
+      report.seconds = seconds_since(start);
+      // A launcher that loses one process may kill the rest without warning.
+      if (run > 0 || !launch_ || !options_.json || !next_save.passed()) return;
+      const auto began = Clock::now();
+      save_progress(*options_.json, report);
+      next_save = Deadline(std::max(kLeastSaveSeconds, kSaveTimeShare * seconds_since(began)));
+    });
+  }
+
+  // The second implementation must pass a case too, or its time would mean nothing.
+  void judge_against(std::vector<BenchCase>& cases) const {
+    std::vector<Job> jobs;
+    jobs.reserve(cases.size());
+    for (const BenchCase& bench_case : cases) jobs.push_back(*bench_case.job);
+    auto next = cases.begin();
+    run_jobs(catalog_, jobs, {against_, settings_.threads}, [&](const CaseResult& result) {
+      if (result.status != Status::kPass)
+        next->against_problem = fmt::format("its status is {}", name_of(result.status));
+      ++next;
+    });
+    throw_if_interrupted();
+  }
+
+  void time_all(Report& report) const {
+    std::vector<BenchCase> cases;
+    for (size_t i = 0; i < list_.jobs.size(); ++i) {
+      if (list_.jobs[i].load_fresh && report.cases[i].status == Status::kPass) {
+        cases.push_back({&list_.jobs[i], &report.cases[i], ""});
+      }
+    }
+    if (cases.empty()) return;
+    print_line(fmt::format("timing {} case{}", cases.size(), cases.size() == 1 ? "" : "s"));
+    if (against_) judge_against(cases);
+    const ImplementationInfo& about = report.implementation;
+    BenchSettings settings{
+        settings_.workers.value(), against_, about.simulated,
+        options_.bench_seconds.value_or(about.gpu ? kBenchSecondsOnGpu : kBenchSecondsOnCpu)};
+    // The simulator's speed depends on its schedule.
+    settings.own.worker.seed = options_.worker.seed;
+    Console console(cases.size(), false);
+    time_cases(catalog_, cases, settings, report.limits,
+               [&](const CaseResult& result) { console.show(waived(result)); });
+  }
+
+  int conclude() const {
+    write_output_files(options_, report_);
+    if (!report_.complete() && interrupt_signal() != 0) return interrupted_exit_code();
+    if (pool_ && pool_->is_broken()) {
+      print_error(fmt::format("MPI process {} stopped answering, which ends the run",
+                              *pool_->silent_processes().begin()));
+      return kExitFailed;
+    }
+    if (report_.judged_nothing())
+      print_error("nothing was judged: every case was declined or skipped");
+    const ExitCode code = report_.exit_code();
+    if (code != kExitOk || !against_) return code;
+    if (!judge_interleaved(report_).empty())
+      return slowdowns(report_).empty() ? kExitOk : kExitFailed;
+    print_error("nothing was compared: no case was timed on both implementations");
+    return kExitBadInput;
+  }
+
+  const Catalog& catalog_;
+  Options options_;
+  std::unique_ptr<Launch> launch_;
+  std::optional<MpiPool> pool_;
+  JobList list_;
+  RunSettings settings_;
+  std::optional<GroupSettings> against_;
+  Report report_;
+};
 
 }  // namespace
 
 int judge_cases(const Catalog& catalog, Options options) {
-  Cluster cluster;
-  if (options.command != Command::kCheck) cluster.launch = join_launch_if_any(options);
+  std::unique_ptr<Launch> launch;
+  if (options.command != Options::Command::kCheck) launch = join_launch_if_any(options);
   catch_interrupts();
-  if (cluster.launch && cluster.launch->process() > 0) return serve_as_relay(*cluster.launch);
-  if (cluster.launch) cluster.pool.emplace(*cluster.launch);
-
-  if (options.json) AtomicFile::check_writable(*options.json);
-  std::vector<Job> jobs =
-      options.command == Command::kRun ? grid_jobs(catalog, options) : file_jobs(options);
-  Report report;
-  report.selected = jobs.size();
-  report.implementation.name =
-      options.command == Command::kCheck ? "stored outputs" : options.worker.implementation;
-  report.environment = {kVersion,
-                        kCommit,
-                        cpu_name(),
-                        options.command_line,
-                        options.worker.seed,
-                        options.worker.schedule,
-                        utc_now(),
-                        cluster.launch ? cluster.launch->processes() : 0};
-  try {
-    execute(catalog, options, cluster, jobs, report);
-  } catch (const Interrupted&) {
-    print_error("interrupted before the first case");
-  }
-  return conclude(options, cluster, report);
+  if (launch && launch->process() > 0) return serve_as_relay(*launch);
+  return Session(catalog, std::move(options), std::move(launch)).run();
 }
 
 }  // namespace moe

@@ -15,7 +15,8 @@ using Command = Options::Command;
 
 constexpr const char* kFooter =
     "With no command, runs the selected cases.\n"
-    "Exit status: 0 all well, 1 a case failed, 2 bad usage or input, 3 this machine cannot run it.";
+    "Exit status: 0 all well, 1 a case failed or regressed, 2 bad usage or input,\n"
+    "3 this machine cannot run it.";
 
 class Parser {
  public:
@@ -46,6 +47,11 @@ class Parser {
     add_reporting(replay);
     add_text(replay, "--dir", "DIR", options_.directory, "Save the files there, with new outputs");
 
+    add_compare(command(Command::kCompare, "compare", "Gate a new report on a baseline"));
+    add_merge(command(Command::kMerge, "merge", "Join the reports of shards, or of repeats"));
+    CLI::App& report = command(Command::kReport, "report", "Make one HTML page of reports");
+    add_reports(report, "REPORT.json", "The reports");
+    add_text(report, "--html", "FILE", options_.html, "Write the page there")->required();
     add_nccl(command(Command::kDevices, "devices", "Say what can run here, and why not"));
   }
 
@@ -62,6 +68,7 @@ class Parser {
     }
     check_extras();
     check_misplaced();
+    check_needs_bench();
     return true;
   }
 
@@ -99,6 +106,57 @@ class Parser {
     add_selection(app);
     add_execution(app);
     add_reporting(app);
+    add_text(app, "--against", "IMPL", options_.against,
+             "Time this too, in alternation, and fail if it is faster");
+    add_threshold(app);
+    add_field(app, Field::real("--bench-time", 0.001, 3600), "SECONDS",
+              "Time budget of a case [0.25; on a GPU, 0.5]",
+              [this](const Value& value) { options_.bench_seconds = std::get<double>(value); });
+    add_text(app, "--benchmark-out", "FILE", options_.benchmark_out,
+             "Write Google Benchmark's JSON there");
+  }
+
+  // "5", "5%" and "0.05" all look right to somebody, so a bare fraction is refused.
+  void add_threshold(CLI::App& app) {
+    const auto store = [this](std::string_view text) {
+      const bool has_sign = text.ends_with('%');
+      const double percent =
+          std::get<double>(Field::real("--threshold", 0, 1e6)
+                               .parse(text.substr(0, text.size() - (has_sign ? 1 : 0))));
+      if (!has_sign && percent > 0 && percent < 1) {
+        bad_input("--threshold {} is ambiguous: write {:g}% or {}%", text, 100 * percent, text);
+      }
+      options_.rules.threshold = percent / 100;
+    };
+    app.add_option_function<std::string>("--threshold", store, "Least slowdown that fails [5%]")
+        ->type_name("PERCENT");
+  }
+
+  CLI::Option* add_reports(CLI::App& app, const char* word, const char* help) {
+    return app.add_option("reports", options_.files, help)->type_name(word)->required();
+  }
+
+  void add_compare(CLI::App& app) {
+    CompareRules& rules = options_.rules;
+    add_reports(app, "BASELINE.json NEW.json", "The two reports")->expected(2);
+    add_threshold(app);
+    app.add_flag("--allow-simulator", rules.allow_simulator,
+                 "Accept a change from a real GPU to none");
+    app.add_flag("--allow-transport-change", rules.allow_transport_change,
+                 "Accept a change from NCCL to another transport");
+    app.add_flag("--gate-times", rules.gate_times_across_devices,
+                 "Gate times even between different devices");
+    app.add_flag("--same-inputs", rules.same_inputs, "Fail where a case's inputs differ");
+    add_text(app, "--json", "FILE", options_.json, "Write the whole comparison there");
+    add_text(app, "--markdown", "FILE", options_.markdown, "Write it there for a pull request");
+  }
+
+  void add_merge(CLI::App& app) {
+    add_reports(app, "SHARD.json", "The reports");
+    app.add_flag("--repeats", options_.merge_repeats,
+                 "They are runs of the same cases, not shards");
+    add_text(app, "--json", "FILE", options_.json, "Write the joined report there")->required();
+    add_text(app, "--junit", "FILE", options_.junit, "Write it as JUnit XML too");
   }
 
   void add_selection(CLI::App& app) {
@@ -111,6 +169,11 @@ class Parser {
     add_text(app, "--shard", "I/N", selection.shard, "Only the I-th of N parts, from 1");
     add_list(app, "--grid", "FILE", selection.grids,
              "Your own grid, in place of the built-in ones");
+    app.add_flag("--bench", selection.bench, "Take the benchmark cases, and time those that pass");
+    add_field(
+        app, Field::choice("--bench-size", {kBenchSizes.begin(), kBenchSizes.end()}), "small|large",
+        "Which of them [large on a GPU, else small]",
+        [&selection](const Value& value) { selection.bench_size = std::get<std::string>(value); });
   }
 
   void add_seed(CLI::App& app) {
@@ -147,10 +210,18 @@ class Parser {
         "--no-guards", [&worker] { worker.guards = false; },
         "Exact-size buffers, for compute-sanitizer");
     add_nccl(app);
+    add_field(app, Field::integer("--repeat", 1, kMostRuns), "N",
+              "Run N times, with new workers, and show what changes [1]",
+              [this](const Value& value) {
+                options_.repeat = static_cast<int>(std::get<int64_t>(value));
+              });
   }
 
   void add_reporting(CLI::App& app) {
     add_text(app, "--json", "FILE", options_.json, "Write the report there");
+    add_text(app, "--junit", "FILE", options_.junit, "Write it as JUnit XML");
+    add_list(app, "--waivers", "FILE", options_.waivers,
+             "Known failures, which do not fail the run");
     add_field(app, Field::integer("--jobs", 1, 256), "N",
               "Cases at a time [one a core, up to 8; on a GPU, 1]", [this](const Value& value) {
                 options_.jobs = static_cast<int>(std::get<int64_t>(value));
@@ -194,6 +265,20 @@ class Parser {
     }
   }
 
+  void check_needs_bench() const {
+    const auto is_given = [this](const char* flag) {
+      return std::ranges::any_of(std::array{&app_, &chosen()}, [&](const CLI::App* app) {
+        const CLI::Option* option = app->get_option_no_throw(flag);
+        return option != nullptr && option->count() > 0;
+      });
+    };
+    for (const char* flag : {"--against", "--bench-size", "--bench-time", "--benchmark-out"}) {
+      if (is_given(flag) && !options_.selection.bench) bad_input("{} needs --bench", flag);
+    }
+    if (options_.command == Command::kRun && is_given("--threshold") && !options_.against)
+      bad_input("--threshold needs --against");
+  }
+
   Options& options_;
   std::string suites_;
   CLI::App app_{"Conformance tests for Mixture-of-Experts kernels.", "moe-conform"};
@@ -204,7 +289,7 @@ class Parser {
 double timeout_seconds(const Options& options) {
   constexpr std::array<double, 3> kByLevel{60, 300, 1800};
   return options.timeout_seconds.value_or(
-      kByLevel[static_cast<size_t>(parse_level(options.selection.level))]);
+      kByLevel[static_cast<size_t>(parse_level(options.selection.level_name()))]);
 }
 
 std::optional<Options> parse_options(const std::vector<std::string>& command_line,

@@ -5,12 +5,23 @@
 #include <vector>
 
 #include "harness/cases/selection.hpp"
+#include "harness/compare/comparison.hpp"
 #include "harness/exec/task.hpp"
 
 namespace moe {
 
 struct Options {
-  enum class Command : uint8_t { kRun, kList, kExport, kCheck, kReplay, kDevices };
+  enum class Command : uint8_t {
+    kRun,
+    kList,
+    kExport,
+    kCheck,
+    kReplay,
+    kCompare,
+    kMerge,
+    kReport,
+    kDevices
+  };
 
   Command command = Command::kRun;
   std::vector<std::string> command_line;
@@ -20,7 +31,18 @@ struct Options {
   std::string transport = "auto";
   std::optional<double> timeout_seconds;
   std::optional<int> jobs;
+  int repeat = 1;
+  std::vector<std::string> waivers;
+  std::optional<std::string> against;
+  std::optional<double> bench_seconds;
+  CompareRules rules;
+  bool merge_repeats = false;
+
   std::optional<std::string> json;
+  std::optional<std::string> junit;
+  std::optional<std::string> benchmark_out;
+  std::optional<std::string> markdown;
+  std::optional<std::string> html;
   std::optional<std::string> directory;
 };
 

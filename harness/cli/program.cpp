@@ -6,6 +6,7 @@
 #include "harness/cases/case_file.hpp"
 #include "harness/cli/choose_implementation.hpp"
 #include "harness/cli/judge_cases.hpp"
+#include "harness/cli/report_commands.hpp"
 #include "harness/core/errors.hpp"
 #include "harness/core/files.hpp"
 #include "harness/core/interrupt.hpp"
@@ -44,6 +45,12 @@ int dispatch(const Catalog& catalog, const Options& options) {
       return kExitOk;
     case Command::kExport:
       return export_cases(catalog, options);
+    case Command::kCompare:
+      return compare_command(options);
+    case Command::kMerge:
+      return merge_command(options);
+    case Command::kReport:
+      return report_command(options);
     case Command::kDevices:
       print_devices(options.worker);
       return kExitOk;

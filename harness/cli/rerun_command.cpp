@@ -6,7 +6,8 @@
 
 namespace moe {
 
-std::string rerun_command(const Options& options, const CaseResult& result, int mpi_processes) {
+std::string rerun_command(const Options& options, const Job& job, int mpi_processes) {
+  const CaseResult& result = job.blank;
   std::vector<std::string> words;
   if (mpi_processes > 0) words = {"mpirun", "-n", std::to_string(mpi_processes)};
   words.push_back(options.command_line.front());
@@ -27,6 +28,8 @@ std::string rerun_command(const Options& options, const CaseResult& result, int 
     if (worker.seed != defaults.seed) add("--seed", std::to_string(worker.seed));
     if (worker.schedule != defaults.schedule) add("--schedule", worker.schedule);
     if (options.transport != Options().transport) add("--transport", options.transport);
+    if (job.load_fresh) words.emplace_back("--bench");
+    if (options.repeat > 1) add("--repeat", std::to_string(options.repeat));
     if (!worker.guards) words.emplace_back("--no-guards");
     if (!worker.nccl.empty()) add("--nccl", worker.nccl);
     if (timeout_seconds(options) != timeout_seconds(Options())) {

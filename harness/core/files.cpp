@@ -139,4 +139,10 @@ void AtomicFile::check_writable(const std::string& path) {
   }
 }
 
+void write_file(const std::string& path, std::string_view text) {
+  AtomicFile file(path);
+  file.write(text);
+  file.commit();
+}
+
 }  // namespace moe

@@ -61,4 +61,6 @@ class AtomicFile {
   Descriptor file_;
 };
 
+void write_file(const std::string& path, std::string_view text);  // as an AtomicFile
+
 }  // namespace moe

@@ -83,11 +83,37 @@ class Inspector : public Json::json_sax_t {
   std::vector<std::unordered_set<std::string>> keys_;
 };
 
+bool is_utf16(std::string_view text) {
+  return text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF");
+}
+
+void replace_lone_surrogates(std::string& text) {
+  const auto is_escape = [&](size_t at, std::string_view second_digits) {
+    return at + 6 <= text.size() && text.compare(at, 2, "\\u") == 0 &&
+           (text[at + 2] | 0x20) == 'd' &&
+           second_digits.find(text[at + 3]) != std::string_view::npos;
+  };
+  for (size_t at = text.find('\\'); at != std::string::npos; at = text.find('\\', at + 2)) {
+    if (is_escape(at, "89abAB") && is_escape(at + 6, "cdefCDEF")) {
+      at += 6;
+    } else if (is_escape(at, "89abABcdefCDEF")) {
+      text.replace(at + 2, 4, "fffd");
+    }
+  }
+}
+
 }  // namespace
+
+Json parse_damaged_json(std::string_view text) {
+  std::string mended =
+      valid_utf8(is_utf16(text) ? from_utf16(text.substr(2), text[0] == '\xFE') : text);
+  replace_lone_surrogates(mended);
+  return parse_json(mended);
+}
 
 Json parse_json(std::string_view text) {
   std::string converted;
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+  if (is_utf16(text)) {
     converted = from_utf16(text.substr(2), text[0] == '\xFE');
     text = converted;
   }

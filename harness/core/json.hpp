@@ -17,6 +17,10 @@ inline constexpr size_t kMaxJsonKeys = 32768;
 // input error for bad syntax, a repeated key, or a document past the limits above.
 Json parse_json(std::string_view text);
 
+// The same, but invalid UTF-8 and lone surrogates become U+FFFD, so that one damaged message does
+// not cost a whole file.
+Json parse_damaged_json(std::string_view text);
+
 // Invalid UTF-8 becomes U+FFFD.
 std::string dump_json(const Json& value, int indent = -1);
 

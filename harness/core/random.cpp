@@ -10,13 +10,13 @@
 namespace moe {
 
 RandomStream RandomStream::fork(std::string_view name) const {
-  return RandomStream(hash_text(name, key_));
+  return RandomStream(hash_text(name, key_), salt_);
 }
 
 void RandomStream::generate(uint64_t block) {
   using Philox = r123::Philox4x32;
   const Philox::ctr_type counter{
-      {static_cast<uint32_t>(block), static_cast<uint32_t>(block >> 32U), 0, 0}};
+      {static_cast<uint32_t>(block), static_cast<uint32_t>(block >> 32U), salt_, 0}};
   const Philox::key_type key{{static_cast<uint32_t>(key_), static_cast<uint32_t>(key_ >> 32U)}};
   const Philox::ctr_type words = Philox()(counter, key);
   std::copy(words.begin(), words.end(), words_.begin());

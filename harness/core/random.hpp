@@ -13,10 +13,13 @@ inline constexpr int kGeneratorVersion = 1;
 // exact or correctly rounded: the bits are the same on every machine.
 class RandomStream {
  public:
-  explicit RandomStream(uint64_t key) : key_(key) {}
+  // Another salt gives other values to this stream and all its forks.
+  explicit RandomStream(uint64_t key, uint32_t salt = 0) : key_(key), salt_(salt) {}
 
   // An independent stream, for one tensor or one purpose.
   RandomStream fork(std::string_view name) const;
+  // For values that decide a tensor's shape, which a salt must not change.
+  RandomStream unsalted() const { return RandomStream(key_); }
 
   uint32_t bits(int64_t index) {
     const uint64_t block = static_cast<uint64_t>(index) / 4;
@@ -42,6 +45,7 @@ class RandomStream {
   void generate(uint64_t block);
 
   uint64_t key_;
+  uint32_t salt_;
   uint64_t block_ = UINT64_MAX;
   std::array<uint32_t, 4> words_{};
 };

@@ -42,7 +42,9 @@ size_t printable_length(std::string_view text) {
   }
   constexpr char32_t kLeast[] = {0, 0, 0xA0, 0x800, 0x10000};  // 0x80 to 0x9F are controls
   const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return code >= kLeast[length] && code <= 0x10FFFF && !surrogate ? length : 0;
+  const bool is_character =
+      !surrogate && code != 0xFFFE && code != 0xFFFF;  // XML forbids all three
+  return code >= kLeast[length] && code <= 0x10FFFF && is_character ? length : 0;
 }
 
 }  // namespace
@@ -108,6 +110,30 @@ std::string printable(std::string_view text) {
     text.remove_prefix(std::max<size_t>(length, 1));
   }
   return shown;
+}
+
+std::string escape_markup(std::string_view text) {
+  std::string escaped;
+  for (const char c : printable(text)) {
+    const bool special = std::string_view("<>&\"'").find(c) != std::string_view::npos;
+    escaped += special ? fmt::format("&#{};", static_cast<int>(c)) : std::string(1, c);
+  }
+  return escaped;
+}
+
+std::string valid_utf8(std::string_view text) {
+  std::string valid;
+  valid.reserve(text.size());
+  while (!text.empty()) {
+    size_t length =
+        std::ranges::find_if(text, [](unsigned char c) { return c >= 0x80; }) - text.begin();
+    if (length == 0) length = printable_length(text);
+    // Controls from U+0080 are valid, though not printable.
+    if (length == 0 && text.size() > 1 && text[0] == '\xC2' && (text[1] & 0xC0) == 0x80) length = 2;
+    valid += length > 0 ? text.substr(0, length) : "\xEF\xBF\xBD";
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return valid;
 }
 
 std::string shell_quote(std::string_view word) {

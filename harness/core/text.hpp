@@ -19,6 +19,12 @@ bool glob_matches(std::string_view pattern, std::string_view text);
 // Escapes control characters and invalid UTF-8, so that users' text cannot drive a terminal.
 std::string printable(std::string_view text);
 
+// Printable, and then fit for XML text and attributes.
+std::string escape_markup(std::string_view text);
+
+// Each byte that is not part of valid UTF-8 becomes U+FFFD.
+std::string valid_utf8(std::string_view text);
+
 std::string shell_quote(std::string_view word);
 
 // The message for the current errno.

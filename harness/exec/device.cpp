@@ -12,10 +12,6 @@ namespace {
 constexpr size_t kAlignment = 256;
 constexpr size_t kGuardBytes = 4096;
 
-void check(const char* error) {
-  if (error != nullptr) throw DeviceError(error);
-}
-
 const char* copy_on_host(void* to, const void* from, size_t bytes, void*) {
   std::memcpy(to, from, bytes);
   return nullptr;
@@ -53,11 +49,11 @@ Device::Device(const moe_runtime& runtime, const moe_runtime_options& options) :
 }
 
 void Device::start_upload(void* to, std::span<const std::byte> from) const {
-  if (!from.empty()) check(runtime_.copy_to_device(to, from.data(), from.size(), stream_));
+  if (!from.empty()) check_device(runtime_.copy_to_device(to, from.data(), from.size(), stream_));
 }
 
 void Device::start_download(std::span<std::byte> to, const void* from) const {
-  if (!to.empty()) check(runtime_.copy_to_host(to.data(), from, to.size(), stream_));
+  if (!to.empty()) check_device(runtime_.copy_to_host(to.data(), from, to.size(), stream_));
 }
 
 void Device::upload(void* to, std::span<const std::byte> from) const {
@@ -71,10 +67,10 @@ void Device::download(std::span<std::byte> to, const void* from) const {
 }
 
 void Device::fill(void* to, std::byte value, size_t bytes) const {
-  if (bytes > 0) check(runtime_.fill(to, static_cast<int>(value), bytes, stream_));
+  if (bytes > 0) check_device(runtime_.fill(to, static_cast<int>(value), bytes, stream_));
 }
 
-void Device::synchronize() const { check(runtime_.synchronize(stream_)); }
+void Device::synchronize() const { check_device(runtime_.synchronize(stream_)); }
 
 GuardedBuffer::GuardedBuffer(const Device& device, std::string label, size_t bytes, bool guards)
     : device_(device),

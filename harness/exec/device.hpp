@@ -15,6 +15,10 @@ struct DeviceError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+inline void check_device(const char* error) {
+  if (error != nullptr) throw DeviceError(error);
+}
+
 // Plain memory, for host plug-ins.
 const moe_runtime& host_runtime();
 

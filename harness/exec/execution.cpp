@@ -107,26 +107,64 @@ void Execution::stage_inputs() {
 void Execution::stage_outputs() {
   for (Output& output : outputs_) {
     const OutputSpec& spec = *output.spec;
-    const size_t bytes = static_cast<size_t>(element_count(spec.shape)) * size_of(output.dtype);
+    const size_t bytes = output.bytes();
     output.buffer = allocate(fmt::format("the output '{}'", spec.name), bytes);
     device_.fill(output.buffer->data(), poison_for(output.dtype), bytes);
     call_.output(&spec - task_.outputs.data()).tensor.data = output.buffer->data();
   }
 }
 
-Outcome Execution::run(Communicator* communicator) {
+Workload Execution::workload(Communicator* communicator) {
   if (communicator != nullptr) call_.get().communicator = &communicator->table();
   for (const Input& input : inputs_) input.buffer->arm();
   for (const Output& output : outputs_) output.buffer->arm();
   workspace_->arm();
+  const auto wait = [this, communicator](bool returned_ok) {
+    if (communicator != nullptr) communicator->finish(returned_ok);
+    device_.synchronize();
+  };
+  const auto enqueue = [this, wait] {
+    if (plugin_.run(&call_.get()) == MOE_OK) return;
+    wait(false);  // a fault of the device or of a peer is the better explanation
+    throw RunError("run returned an error: " + call_.message());
+  };
+  const bool staged = communicator != nullptr && task_.wiring.transport != Transport::kNccl;
+  return {enqueue, [wait] { wait(true); }, call_.get().synchronizes != 0 || staged,
+          communicator != nullptr};
+}
 
-  const int status = plugin_.run(&call_.get());
-  if (communicator != nullptr) communicator->finish(status == MOE_OK);
-  device_.synchronize();
-  if (status != MOE_OK) {
-    return Outcome::failed("returned_error", "run returned an error: " + call_.message());
+Outcome Execution::run(Communicator* communicator) {
+  const Workload work = workload(communicator);
+  work.enqueue();
+  work.wait();
+  return collect();
+}
+
+Outcome Execution::time(Communicator* communicator, const RoundRequest& request) {
+  Outcome outcome;
+  outcome.timed = sampler_.run_round(workload(communicator), request);
+  return outcome;
+}
+
+Outcome Execution::rerun(Communicator* communicator, Task fresh) {
+  for (Input& input : inputs_) {
+    const Tensor image = lay_out(fresh.inputs.at(input.name), layout_of(fresh, input.name));
+    if (image.shape() != input.image.shape()) throw std::logic_error("fresh inputs changed shape");
+    input.image = image;
+    device_.upload(input.buffer->data(), image.bytes());
   }
+  for (size_t i = 0; i < task_.outputs.size(); ++i)
+    task_.outputs[i].used_rows = fresh.outputs[i].used_rows;
+  for (const Output& output : outputs_) {
+    device_.fill(output.buffer->data(), poison_for(output.dtype), output.bytes());
+  }
+  const Workload work = workload(communicator);
+  sampler_.replay(work);
+  work.wait();
+  return collect();
+}
 
+Outcome Execution::collect() {
   Verdict verdict;
   Outcome outcome;
   for (Output& output : outputs_) {

@@ -3,11 +3,17 @@
 #include <memory>
 #include <vector>
 
+#include "harness/bench/sampler.hpp"
 #include "harness/exec/device.hpp"
 #include "harness/exec/plugin_call.hpp"
 #include "harness/ranks/communicator.hpp"
 
 namespace moe {
+
+// The implementation's `run` returned an error.
+struct RunError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 // One task on one implementation. The same code serves host memory, the simulator and a GPU.
 class Execution {
@@ -20,6 +26,11 @@ class Execution {
   // Runs it, checks that it wrote only where it may, and fetches the outputs.
   Outcome run(Communicator* communicator);
 
+  // In place of `run`, any number of these.
+  Outcome time(Communicator* communicator, const RoundRequest& request);
+  // And then this. `fresh` has other values in the same shapes.
+  Outcome rerun(Communicator* communicator, Task fresh);
+
  private:
   struct Input {
     std::string name;
@@ -30,9 +41,15 @@ class Execution {
     const OutputSpec* spec;
     DType dtype;
     std::unique_ptr<GuardedBuffer> buffer;
+
+    size_t bytes() const {
+      return static_cast<size_t>(element_count(spec->shape)) * size_of(dtype);
+    }
   };
 
   Outcome check_plan();
+  Workload workload(Communicator* communicator);
+  Outcome collect();
   void stage_inputs();
   void stage_outputs();
   std::unique_ptr<GuardedBuffer> allocate(std::string label, size_t bytes) const;
@@ -47,6 +64,7 @@ class Execution {
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
   std::unique_ptr<GuardedBuffer> workspace_;
+  Sampler sampler_{device_};
 };
 
 // The outputs that still hold nothing but the poison they were filled with.

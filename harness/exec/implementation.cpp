@@ -61,6 +61,14 @@ moe_runtime runtime_for(const BuiltIns& built_ins, const moe_plugin& plugin) {
       own.synchronize == nullptr) {
     throw MachineError("its moe_runtime lacks struct_size or a required function");
   }
+  const moe_timer timer = own.timer != nullptr ? copy_table(*own.timer) : moe_timer{};
+  const bool whole = timer.mark != nullptr && timer.elapsed != nullptr && timer.delay != nullptr &&
+                     timer.launch_empty != nullptr && timer.copy_on_device != nullptr &&
+                     timer.begin_capture != nullptr && timer.end_capture != nullptr &&
+                     timer.launch_graph != nullptr && timer.release_graph != nullptr;
+  if (own.timer != nullptr && (!whole || timer.struct_size < sizeof(moe_timer))) {
+    throw MachineError("its moe_timer lacks struct_size or a required function");
+  }
   return own;
 }
 

@@ -1,6 +1,5 @@
 #include "harness/exec/machine.hpp"
 
-#include <sched.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 
@@ -28,11 +27,6 @@ std::string cpu_name() {
   utsname system{};
   if (model.empty() && uname(&system) == 0) model = system.machine;
   return model;
-}
-
-int usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
 void allow_many_open_files() {

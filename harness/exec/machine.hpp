@@ -7,8 +7,7 @@ namespace moe {
 
 std::string cpu_name();
 
-// These respect the process's affinity and its container's memory limit.
-int usable_cores();
+// Within the container's limit, if there is one.
 uint64_t available_memory();
 
 // Each worker costs the supervisor three descriptors, and the usual soft limit is only 1024.

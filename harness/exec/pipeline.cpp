@@ -122,6 +122,7 @@ Job job_for(const GridCase& grid_case, uint64_t seed) {
   job.blank.parameters = grid_case.axes;
   job.footprint = grid_case.operation->footprint(grid_case.axes);
   job.load = [grid_case, seed] { return grid_case.generate(seed); };
+  if (grid_case.timed) job.load_fresh = [grid_case, seed] { return grid_case.generate(seed, 1); };
   return job;
 }
 

@@ -15,6 +15,8 @@ struct Job {
   CaseResult blank;      // what is known before it runs
   double footprint = 0;  // bytes of tensors
   std::function<CaseData()> load;
+  std::function<CaseData()>
+      load_fresh;  // other values in the same shapes; set if it is to be timed
   std::string save_to;
   std::string saved_source;
 };

@@ -6,6 +6,7 @@
 
 #include "harness/core/errors.hpp"
 #include "harness/core/interrupt.hpp"
+#include "harness/core/parallel.hpp"
 #include "harness/exec/machine.hpp"
 
 namespace moe {
@@ -53,6 +54,7 @@ class Runner {
   }
 
   std::optional<CaseResult> attempt(size_t index, WorkerGroup* workers) const {
+    const BusyCore core;
     CaseResult unrun = jobs_[index].blank;
     if (memory_needed(index) > memory_) {
       unrun.status = Status::kSkipped;

@@ -54,12 +54,31 @@ struct Task {
 
 Task make_task(const Operation& operation, const CaseData& data, size_t rank, const Wiring& wiring);
 
+inline constexpr int kMostCalls = 64;
+
+struct RoundRequest {
+  bool cold = false;
+  int samples = 1;
+  int calls = 1;  // in each
+};
+
+struct RoundResult {
+  Round round;
+  std::string launch;
+  bool by_events = false;
+  WorkCount work;
+};
+
 // How a step of a task ended. `pass` means that it ran, not that its outputs are right.
 struct Outcome {
   Status status = Status::kPass;
   std::string reason;
   std::vector<Failure> failures;
   Tensors outputs;
+  std::optional<RoundResult> timed = std::nullopt;  // of a round, which has no outputs
+
+  // Whether the rank got to the step's end, and so waits for no other.
+  bool finished() const { return !outputs.empty() || timed; }
 
   static Outcome with_status(Status status, std::string reason);
   static Outcome failed(std::string_view rule, std::string message);

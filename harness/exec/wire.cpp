@@ -205,14 +205,45 @@ Task decode_task(const Message& message) {
 Message encode(const Outcome& outcome) {
   Json failures = Json::array();
   for (const Failure& failure : outcome.failures) failures.push_back(to_json(failure));
-  return data_message({outcome.status, outcome.reason, failures}, outcome.outputs);
+  Json timed;
+  if (const std::optional<RoundResult>& result = outcome.timed) {
+    const Round& round = result->round;
+    timed = {
+        round.calls,    round.cpu_us,      round.samples,         round.throttled,
+        result->launch, result->by_events, result->work.launches, result->work.warp_collectives};
+  }
+  return data_message({outcome.status, outcome.reason, failures, timed}, outcome.outputs);
 }
 
 Outcome decode_outcome(const Message& message) {
   const Json json = unpack(message.header);
   Outcome outcome{json.at(0), json.at(1), {}, message.tensors};
   for (const Json& failure : json.at(2)) outcome.failures.push_back(failure_from_json(failure));
+  if (const Json& timed = json.at(3); !timed.is_null()) {
+    outcome.timed = {{0, 0, timed.at(0), timed.at(1), timed.at(2), timed.at(3)},
+                     timed.at(4),
+                     timed.at(5),
+                     {timed.at(6), timed.at(7)}};
+  }
   return outcome;
+}
+
+Message encode(const RoundRequest& request) {
+  return {Message::Kind::kRound, pack({request.cold, request.samples, request.calls}), {}};
+}
+
+RoundRequest decode_round_request(const Message& message) {
+  const Json json = unpack(message.header);
+  return {json.at(0), json.at(1), json.at(2)};
+}
+
+Message encode(const Limits& limits) {
+  return data_message(Json::array({limits.copy_gb_per_s, limits.empty_launch_us}));
+}
+
+Limits decode_limits(const Message& message) {
+  const Json json = unpack(message.header);
+  return {json.at(0), json.at(1)};
 }
 
 }  // namespace moe

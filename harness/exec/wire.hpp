@@ -17,7 +17,10 @@ struct Message {
   enum class Kind : uint8_t {
     kData,    // options, a greeting, a task or an outcome, as the turn requires
     kRun,     // every rank has prepared
-    kCancel,  // some rank has not
+    kCancel,  // some rank has not, or the timing of a task is over
+    kRound,   // time the prepared task
+    kRerun,   // run it once more as it was timed, on the inputs of the task in this message
+    kLimits,  // between tasks: measure the device
     kGroup    // a group of transfers, or what it received
   };
 
@@ -45,11 +48,15 @@ Message encode(const Greeting& greeting);
 Message encode(const Task& task);
 Message encode(const Outcome& outcome);
 Message encode(const TransferGroup& group);
+Message encode(const RoundRequest& request);
+Message encode(const Limits& limits);
 
 WorkerOptions decode_options(const Message& message);
 Greeting decode_greeting(const Message& message);
 Task decode_task(const Message& message);
 Outcome decode_outcome(const Message& message);
 TransferGroup decode_group(const Message& message);
+RoundRequest decode_round_request(const Message& message);
+Limits decode_limits(const Message& message);
 
 }  // namespace moe

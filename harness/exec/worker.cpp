@@ -54,6 +54,8 @@ Outcome attempt(Step step) {
   } catch (const CommunicationError& error) {
     return error.status == Status::kFail ? Outcome::failed(kCommunicationRule, error.what())
                                          : Outcome::with_status(error.status, error.what());
+  } catch (const RunError& error) {
+    return Outcome::failed("returned_error", error.what());
   } catch (const DeviceError& error) {
     return Outcome::with_status(Status::kCrash, fmt::format("device error: {}", error.what()));
   } catch (const MachineError& error) {
@@ -71,22 +73,33 @@ class TaskServer {
     Execution execution(plugin_, device_, std::move(task), options_.guards);
     const Outcome prepared = attempt([&] { return execution.prepare(); });
     if (!kSupervisor.send(encode(prepared)) || prepared.status != Status::kPass) return;
-    const std::optional<Message> signal = kSupervisor.receive();
-    if (!signal) return;
-    const bool cancelled = signal->kind == Message::Kind::kCancel;
-    kSupervisor.send(encode(cancelled ? Outcome() : attempt([&] { return run(execution, seat); })));
+    while (const std::optional<Message> order = kSupervisor.receive()) {
+      const bool cancelled = order->kind == Message::Kind::kCancel;
+      kSupervisor.send(encode(cancelled ? Outcome() : attempt([&] {
+        return connect_and_obey(execution, seat, *order);
+      })));
+      if (order->kind != Message::Kind::kRound) return;
+    }
   }
 
  private:
-  Outcome run(Execution& execution, const Seat& seat) {
-    if (seat.wiring.transport == Transport::kNone) return execution.run(nullptr);
+  static Outcome obey(Execution& execution, Communicator* communicator, const Message& order) {
+    if (order.kind == Message::Kind::kRound)
+      return execution.time(communicator, decode_round_request(order));
+    if (order.kind == Message::Kind::kRerun)
+      return execution.rerun(communicator, decode_task(order));
+    return execution.run(communicator);
+  }
+
+  Outcome connect_and_obey(Execution& execution, const Seat& seat, const Message& order) {
+    if (seat.wiring.transport == Transport::kNone) return obey(execution, nullptr, order);
     StagedCarrier staged(device_, kSupervisor);
     Carrier* carrier = &staged;
     if (seat.wiring.transport == Transport::kNccl) {
       carrier = &nccl_.connect(device_, options_.nccl, seat, staged);
     }
     Communicator communicator(*carrier, seat.rank, seat.world_size);
-    return execution.run(&communicator);
+    return obey(execution, &communicator, order);
   }
 
   const moe_plugin& plugin_;
@@ -125,6 +138,15 @@ int serve_as_worker(const BuiltIns& built_ins) {
 
   TaskServer server(implementation.plugin, *device, options);
   while (std::optional<Message> message = kSupervisor.receive()) {
+    if (message->kind == Message::Kind::kLimits) {
+      Limits limits;
+      attempt([&] {
+        limits = measure_limits(*device);
+        return Outcome();
+      });
+      kSupervisor.send(encode(limits));
+      continue;
+    }
     Task task = decode_task(*message);
     message.reset();
     server.serve(std::move(task));

@@ -61,8 +61,18 @@ void combine(std::vector<Outcome>& outcomes, GroupOutcome& result) {
 // When NCCL times out, the ranks to look at are those that did not wait.
 std::string finished_ranks(const std::vector<Outcome>& outcomes) {
   std::vector<size_t> ranks = ranks_from(0, outcomes.size());
-  std::erase_if(ranks, [&](size_t rank) { return outcomes[rank].outputs.empty(); });
+  std::erase_if(ranks, [&](size_t rank) { return !outcomes[rank].finished(); });
   return ranks.empty() ? "" : fmt::format("; ranks that had finished: {}", fmt::join(ranks, ", "));
+}
+
+void keep_slowest(const RoundResult& more, RoundResult& slowest) {
+  if (slowest.round.samples.empty()) slowest = more;
+  Round& round = slowest.round;
+  std::ranges::transform(round.samples, more.round.samples, round.samples.begin(),
+                         std::ranges::max);
+  std::vector<int> throttled;
+  std::ranges::set_union(round.throttled, more.round.throttled, std::back_inserter(throttled));
+  round.throttled = throttled;
 }
 
 }  // namespace
@@ -91,6 +101,7 @@ WorkerGroup::~WorkerGroup() { stop_workers(interrupt_signal() == 0); }
 void WorkerGroup::stop_workers(bool gently) {
   pool_.stop(gently);
   running_ = 0;
+  staged_ = false;
 }
 
 void WorkerGroup::start_workers(size_t count) {
@@ -121,30 +132,37 @@ Wiring WorkerGroup::wiring_for(const Operation& operation, const CaseData& data)
   return wiring;
 }
 
-void WorkerGroup::exchange(const Operation& operation, const CaseData& data, const Wiring& wiring,
-                           GroupOutcome& result) {
-  const size_t world_size = data.ranks.size();
-  // NCCL reads once in a process whether GPUs may be shared, so that stays on once it is needed.
-  if (wiring.shares_gpu && !std::exchange(sharing_gpus_, true)) stop_workers(true);
-  start_workers(world_size);
-  std::vector<Outcome> plans(world_size);
-  std::vector<size_t> ready = ranks_from(0, world_size);
-  for (const size_t rank : ready) {
-    pool_.send(rank, encode(make_task(operation, data, rank, wiring)));
-  }
-  collect(pool_, ready, world_size, wiring.timeout_seconds,
-          [&](size_t rank, const Message& message) { plans[rank] = decode_outcome(message); });
+void WorkerGroup::cancel(const std::vector<size_t>& ranks) {
+  for (const size_t rank : ranks) pool_.send(rank, {Message::Kind::kCancel, {}, {}});
+  collect(pool_, ranks, world_size_, wiring_.timeout_seconds, [](size_t, const Message&) {});
+}
 
-  // No rank runs unless all do, or it would wait for the one that declined.
-  if (std::erase_if(ready, [&](size_t rank) { return plans[rank].status != Status::kPass; }) > 0) {
-    for (const size_t rank : ready) pool_.send(rank, {Message::Kind::kCancel, {}, {}});
-    collect(pool_, ready, world_size, wiring.timeout_seconds, [](size_t, const Message&) {});
-    return combine(plans, result);
-  }
-
+void WorkerGroup::prepare(const Operation& operation, const CaseData& data, GroupOutcome& result) {
+  wiring_ = wiring_for(operation, data);
+  world_size_ = data.ranks.size();
   // Turns differ from case to case, but not with what ran before.
-  const RandomStream turns(settings_.worker.seed);
-  RankRun run(pool_, world_size, wiring, world_size > 1 ? turns.fork(data.input_digest()) : turns);
+  turns_ = RandomStream(settings_.worker.seed).fork(world_size_ > 1 ? data.input_digest() : "");
+  // NCCL reads once in a process whether GPUs may be shared, so that stays on once it is needed.
+  if (wiring_.shares_gpu && !std::exchange(sharing_gpus_, true)) stop_workers(true);
+  start_workers(world_size_);
+
+  std::vector<Outcome> plans(world_size_);
+  std::vector<size_t> ready = ranks_from(0, world_size_);
+  for (const size_t rank : ready)
+    pool_.send(rank, encode(make_task(operation, data, rank, wiring_)));
+  collect(pool_, ready, world_size_, wiring_.timeout_seconds,
+          [&](size_t rank, const Message& message) { plans[rank] = decode_outcome(message); });
+  // No rank runs unless all do, or it would wait for the one that declined.
+  staged_ =
+      std::erase_if(ready, [&](size_t rank) { return plans[rank].status != Status::kPass; }) == 0;
+  if (staged_) return;
+  cancel(ready);
+  combine(plans, result);
+}
+
+void WorkerGroup::carry_out(std::vector<Message> orders, GroupOutcome& result) {
+  staged_ = orders.front().kind == Message::Kind::kRound;
+  RankRun run(pool_, std::move(orders), wiring_, turns_);
   run.run();
   std::vector<Outcome>& outcomes = run.outcomes();
   combine(outcomes, result);
@@ -153,18 +171,20 @@ void WorkerGroup::exchange(const Operation& operation, const CaseData& data, con
     result.verdict.add(*broken);
     if (!is_failure(result.status)) result.status = Status::kFail;
   }
-  if (std::ranges::any_of(outcomes, [](const Outcome& o) { return o.outputs.empty(); })) {
+  if (!std::ranges::all_of(outcomes, &Outcome::finished)) {
     return stop_workers(false);  // some are still in the case
   }
-  for (Outcome& outcome : outcomes) result.outputs.push_back(std::move(outcome.outputs));
+  for (Outcome& outcome : outcomes) {
+    if (outcome.timed) keep_slowest(*outcome.timed, result.timed);
+    result.outputs.push_back(std::move(outcome.outputs));
+  }
 }
 
-GroupOutcome WorkerGroup::run(const Operation& operation, const CaseData& data) {
-  const Wiring wiring = wiring_for(operation, data);
+template <class Step>
+GroupOutcome WorkerGroup::supervise(Step step) {
   GroupOutcome result;
-  result.transport = wiring.transport;
   try {
-    exchange(operation, data, wiring, result);
+    step(result);
   } catch (const WorkerLost& lost) {
     result.status = lost.status;
     result.reason = lost.reason;
@@ -172,11 +192,55 @@ GroupOutcome WorkerGroup::run(const Operation& operation, const CaseData& data) 
     stop_workers(false);  // they are in the middle of an exchange
     throw;
   }
+  result.transport = wiring_.transport;
+  result.shares_gpu = settings_.gpus > 0 && world_size_ > settings_.gpus;
   if (is_failure(result.status)) stop_workers(false);  // their memory may be damaged
   for (const auto& [rank, log] : pool_.take_logs()) {
-    result.log += data.ranks.size() > 1 ? fmt::format("rank {}:\n{}\n", rank, log) : log;
+    result.log += world_size_ > 1 ? fmt::format("rank {}:\n{}\n", rank, log) : log;
   }
   return result;
+}
+
+GroupOutcome WorkerGroup::run(const Operation& operation, const CaseData& data) {
+  return supervise([&](GroupOutcome& result) {
+    prepare(operation, data, result);
+    if (staged_) carry_out({world_size_, {Message::Kind::kRun, {}, {}}}, result);
+  });
+}
+
+GroupOutcome WorkerGroup::stage(const Operation& operation, const CaseData& data) {
+  unstage();
+  return supervise([&](GroupOutcome& result) { prepare(operation, data, result); });
+}
+
+GroupOutcome WorkerGroup::time(const RoundRequest& request) {
+  return supervise(
+      [&](GroupOutcome& result) { carry_out({world_size_, encode(request)}, result); });
+}
+
+GroupOutcome WorkerGroup::rerun(const Operation& operation, const CaseData& fresh) {
+  std::vector<Message> orders;
+  for (size_t rank = 0; rank < world_size_; ++rank) {
+    orders.emplace_back(encode(make_task(operation, fresh, rank, wiring_))).kind =
+        Message::Kind::kRerun;
+  }
+  return supervise([&](GroupOutcome& result) { carry_out(std::move(orders), result); });
+}
+
+void WorkerGroup::unstage() {
+  if (!std::exchange(staged_, false)) return;
+  supervise([&](GroupOutcome&) { cancel(ranks_from(0, world_size_)); });
+}
+
+Limits WorkerGroup::measure_limits() {
+  Limits limits;
+  supervise([&](GroupOutcome&) {
+    start_workers(1);
+    pool_.send(0, {Message::Kind::kLimits, {}, {}});
+    collect(pool_, {0}, 1, kStartupSeconds,
+            [&](size_t, const Message& message) { limits = decode_limits(message); });
+  });
+  return limits;
 }
 
 }  // namespace moe

@@ -16,6 +16,8 @@ struct GroupOutcome {
   Verdict verdict;
   std::vector<Tensors> outputs;  // a rank each; empty unless every rank finished
   std::string log;
+  bool shares_gpu = false;
+  RoundResult timed;  // of a round: each sample is the slowest rank's
 };
 
 struct GroupSettings {
@@ -43,20 +45,37 @@ class WorkerGroup {
 
   GroupOutcome run(const Operation& operation, const CaseData& data);
 
+  // For timing: a case is staged, gets rounds, and ends with a rerun on other inputs or without.
+  // After any outcome but `pass`, it is no longer staged.
+  GroupOutcome stage(const Operation& operation, const CaseData& data);
+  GroupOutcome time(const RoundRequest& request);
+  GroupOutcome rerun(const Operation& operation, const CaseData& fresh);
+  void unstage();
+  Limits measure_limits();
+
   bool is_broken() const { return pool_.is_broken(); }
 
  private:
   Wiring wiring_for(const Operation& operation, const CaseData& data) const;
   void start_workers(size_t count);
   void stop_workers(bool gently);
-  void exchange(const Operation& operation, const CaseData& data, const Wiring& wiring,
-                GroupOutcome& result);
+  template <class Step>
+  GroupOutcome supervise(Step step);
+  void prepare(const Operation& operation, const CaseData& data, GroupOutcome& result);
+  void cancel(const std::vector<size_t>& ranks);
+  void carry_out(std::vector<Message> orders, GroupOutcome& result);
 
   GroupSettings settings_;
   LocalPool own_pool_;
   WorkerPool& pool_;
   size_t running_ = 0;
   bool sharing_gpus_ = false;
+
+  // Of the current case.
+  Wiring wiring_;
+  size_t world_size_ = 1;
+  RandomStream turns_{0};
+  bool staged_ = false;
 };
 
 }  // namespace moe

@@ -10,16 +10,19 @@ constexpr double kAbortSeconds = 3;
 
 }  // namespace
 
-RankRun::RankRun(WorkerPool& pool, size_t world_size, const Wiring& wiring, RandomStream random)
+RankRun::RankRun(WorkerPool& pool, std::vector<Message> orders, const Wiring& wiring,
+                 RandomStream random)
     : pool_(pool),
       wiring_(wiring),
       random_(random),
-      switchboard_(world_size),
-      states_(world_size, State::kHeld),
-      outcomes_(world_size) {
-  for (size_t rank = 0; rank < world_size; ++rank) {
-    held_.emplace_back(rank, Message{Message::Kind::kRun, {}, {}});
-  }
+      // Holding a rank back would be timed too.
+      takes_turns_(orders.front().kind != Message::Kind::kRound &&
+                   (wiring.transport == Transport::kLocal || wiring.transport == Transport::kMpi)),
+      switchboard_(orders.size()),
+      states_(orders.size(), State::kHeld),
+      outcomes_(orders.size()) {
+  for (size_t rank = 0; rank < orders.size(); ++rank)
+    held_.emplace_back(rank, std::move(orders[rank]));
 }
 
 std::vector<size_t> RankRun::ranks_in(State state) const {
@@ -31,10 +34,8 @@ std::vector<size_t> RankRun::ranks_in(State state) const {
 }
 
 void RankRun::release_due() {
-  const bool take_turns =
-      wiring_.transport == Transport::kLocal || wiring_.transport == Transport::kMpi;
   while (!held_.empty() &&
-         (!take_turns || turn_.passed() || std::ranges::count(states_, State::kRunning) == 0)) {
+         (!takes_turns_ || turn_.passed() || std::ranges::count(states_, State::kRunning) == 0)) {
     const auto next = held_.begin() + random_.below(draws_++, std::ssize(held_));
     states_[next->first] = State::kRunning;
     pool_.send(next->first, next->second);
@@ -52,7 +53,7 @@ bool RankRun::take(size_t rank, const Message& message) {
     states_[rank] = State::kDone;
     const Outcome& outcome = outcomes_[rank] = decode_outcome(message);
     // A rank that timed out was probably waiting for another, which the rest of the run will show.
-    if (outcome.outputs.empty()) return outcome.status == Status::kTimeout;
+    if (!outcome.finished()) return outcome.status == Status::kTimeout;
     switchboard_.leave(rank);
   }
   for (const auto& [owner, group] : switchboard_.take_completed()) {

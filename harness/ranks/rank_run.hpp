@@ -12,7 +12,8 @@ namespace moe {
 // others have got as far as they can, though only briefly, in case they wait for it unseen.
 class RankRun {
  public:
-  RankRun(WorkerPool& pool, size_t world_size, const Wiring& wiring, RandomStream random);
+  // `orders` has the message that starts each rank.
+  RankRun(WorkerPool& pool, std::vector<Message> orders, const Wiring& wiring, RandomStream random);
 
   // Ends early when a rank fails or a rule is broken. Throws WorkerLost.
   void run();
@@ -30,6 +31,7 @@ class RankRun {
   WorkerPool& pool_;
   Wiring wiring_;
   RandomStream random_;
+  bool takes_turns_;
   int64_t draws_ = 0;
   Switchboard switchboard_;
   std::vector<State> states_;

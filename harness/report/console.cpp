@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include "harness/core/text.hpp"
+#include "harness/report/pace.hpp"
 
 namespace moe {
 namespace {
@@ -47,6 +48,49 @@ std::string evidence(const Failure& failure) {
   return text;
 }
 
+std::string describe_runs(const std::vector<Status>& statuses) {
+  std::vector<std::string> parts;
+  for (size_t i = 0; i < kStatusNames.size(); ++i) {
+    const auto count = std::ranges::count(statuses, static_cast<Status>(i));
+    if (count > 0) parts.push_back(fmt::format("{} {}", count, kStatusNames[i]));
+  }
+  return join(parts, ", ");
+}
+
+void print_changes_between_runs(const Report& report) {
+  if (report.runs == 1) return;
+  print_line("");
+  size_t flaky = 0;
+  size_t varying = 0;
+  for (const CaseResult& result : report.cases) {
+    std::vector<std::string> outputs;
+    for (const auto& [name, output] : result.outputs) {
+      if (output.varies) outputs.push_back(name);
+    }
+    if (!result.flaky.empty())
+      print_line(fmt::format("flaky {}: {}", result.name, describe_runs(result.flaky)));
+    if (!outputs.empty())
+      print_line(fmt::format("varies {}: {}", result.name, join(outputs, ", ")));
+    flaky += result.flaky.empty() ? 0 : 1;
+    varying += outputs.empty() ? 0 : 1;
+  }
+  print_line(
+      fmt::format("In {} runs: {} flaky, {} with outputs that vary", report.runs, flaky, varying));
+}
+
+void print_pace(const Report& report) {
+  if (!report.against) return;
+  print_line("");
+  print_line(fmt::format("Against {}{}, with a threshold of {:g}%:", report.against->label(),
+                         report.against->simulated ? ", in simulated time" : "",
+                         100 * report.threshold));
+  for (const TimeRatio& ratio : judge_interleaved(report)) {
+    if (!ratio.name.empty() && ratio.pace != Pace::kSlower && ratio.pace != Pace::kFaster) continue;
+    print_line(fmt::format("{:<10}{}: {}", kPaceNames[static_cast<size_t>(ratio.pace)],
+                           ratio.subject(), ratio.figures()));
+  }
+}
+
 void print_table(const Report& report) {
   std::vector<std::pair<std::string, StatusCounts>> rows;
   for (const CaseResult& result : report.cases) {
@@ -78,31 +122,44 @@ void print_error(std::string_view message) {
   print_line(fmt::format("moe-conform: {}", message), stderr);
 }
 
-std::vector<std::string> explain(const CaseResult& result) {
-  std::vector<std::string> lines{fmt::format("{:<5} {}", name_of(result.status), result.name)};
-  if (!result.reason.empty()) lines.push_back("      " + result.reason);
+std::vector<std::string> explain_causes(const CaseResult& result) {
+  std::vector<std::string> lines;
+  if (result.status == Status::kUnexpectedPass)
+    lines.emplace_back("it passed, so remove its waiver or set strict: false");
+  if (!result.waiver.empty()) lines.push_back("waived: " + result.waiver);
+  if (!result.flaky.empty()) lines.push_back("flaky: " + describe_runs(result.flaky));
+  if (!result.reason.empty()) lines.push_back(result.reason);
   for (const Failure& failure : result.failures) {
-    lines.push_back(fmt::format("      {} [{}]", failure.message, failure.rule));
-    if (const std::string text = evidence(failure); !text.empty()) {
-      lines.push_back("        " + text);
-    }
+    lines.push_back(fmt::format("{} [{}]", failure.message, failure.rule));
+    if (const std::string text = evidence(failure); !text.empty()) lines.push_back("  " + text);
   }
   for (const std::string& line : split(result.log, '\n')) {
-    if (!line.empty()) lines.push_back("      | " + line);
+    if (!line.empty()) lines.push_back("| " + line);
   }
-  if (is_failure(result.status)) lines.push_back("      rerun: " + result.rerun);
   return lines;
 }
 
-Console::Console(size_t total) : terminal_(stdout_is_terminal()), total_(total) { draw_bar(); }
+std::vector<std::string> explain(const CaseResult& result) {
+  std::vector<std::string> lines{fmt::format("{:<5} {}", name_of(result.status), result.name)};
+  for (const std::string& line : explain_causes(result)) lines.push_back("      " + line);
+  if (is_failure(result.status) && !result.rerun.empty())
+    lines.push_back("      rerun: " + result.rerun);
+  return lines;
+}
+
+Console::Console(size_t total, bool lists_all)
+    : terminal_(stdout_is_terminal()), lists_all_(lists_all), total_(total) {
+  draw_bar();
+}
 
 void Console::show(const CaseResult& result) {
   ++done_;
   failed_ += is_failure(result.status) ? 1 : 0;
   // A declined case needs no attention, unless it is the only one.
-  const bool routine =
-      result.status == Status::kPass || (result.status == Status::kUnsupported && total_ > 1);
-  if (!terminal_ || !routine) {
+  const bool routine = (result.status == Status::kPass && result.reason.empty()) ||
+                       result.status == Status::kExpectedFail ||
+                       (result.status == Status::kUnsupported && total_ > 1);
+  if ((lists_all_ && !terminal_) || !routine) {
     erase_bar();
     if (result.status == Status::kInvalid) {
       print_line(explain(result).front());
@@ -131,8 +188,9 @@ void Console::erase_bar() const {
   if (terminal_) print_raw("\r\033[K", stdout);
 }
 
-void Console::summarize(const Report& report) {
-  erase_bar();
+void print_summary(const Report& report) {
+  print_changes_between_runs(report);
+  print_pace(report);
   print_line("");
   print_table(report);
   print_line(fmt::format("{} of {} cases in {:.1f} s{}", report.cases.size(), report.selected,

@@ -15,19 +15,29 @@ void print_error(std::string_view message);
 // The lines that explain a result: its status and name, what went wrong, and how to rerun it.
 std::vector<std::string> explain(const CaseResult& result);
 
+// The middle part of those, not indented.
+std::vector<std::string> explain_causes(const CaseResult& result);
+
+// What changed between runs, the verdicts of --against, and the counts by suite.
+void print_summary(const Report& report);
+
 // A progress bar and the cases that need attention on a terminal; a line a case elsewhere.
 class Console {
  public:
-  explicit Console(size_t total);
+  // Unless it `lists_all`, it shows only what needs attention there too.
+  Console(size_t total, bool lists_all);
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+  ~Console() { erase_bar(); }
 
   void show(const CaseResult& result);
-  void summarize(const Report& report);
 
  private:
   void draw_bar();
   void erase_bar() const;
 
   bool terminal_;
+  bool lists_all_;
   size_t total_;
   size_t done_ = 0;
   size_t failed_ = 0;

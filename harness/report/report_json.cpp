@@ -4,7 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "harness/core/files.hpp"
-#include "harness/core/random.hpp"
+#include "harness/report/pace.hpp"
+#include "harness/report/timing_json.hpp"
 
 namespace moe {
 namespace {
@@ -19,7 +20,7 @@ double rounded(double value, double steps_per_unit) {
   return std::round(value * steps_per_unit) / steps_per_unit;
 }
 
-Json to_json(const CaseResult& result) {
+Json to_json(const CaseResult& result, const Limits& limits) {
   Json json = {{"name", result.name}, {"status", name_of(result.status)}};
   set_if_given(json, "suite", result.suite);
   set_if_given(json, "operation", result.operation);
@@ -32,6 +33,7 @@ Json to_json(const CaseResult& result) {
   for (const auto& [name, output] : result.outputs) {
     Json& entry = json["outputs"][name] = {{"dtype", output.dtype}, {"digest", output.digest}};
     if (output.bound_share) entry["bound_share"] = rounded(*output.bound_share, 1e4);
+    if (output.varies) entry["varies"] = true;
   }
   if (result.compared_with_baseline)
     json["compared_with_baseline"] = *result.compared_with_baseline;
@@ -39,7 +41,11 @@ Json to_json(const CaseResult& result) {
   for (const Failure& failure : result.failures) json["failures"].push_back(moe::to_json(failure));
   set_if_given(json, "log", result.log);
   if (result.status != Status::kPass) set_if_given(json, "rerun", result.rerun);
+  set_if_given(json, "waiver", result.waiver);
+  if (result.waived_status) json["waived_status"] = name_of(*result.waived_status);
+  for (const Status status : result.flaky) json["flaky"].push_back(name_of(status));
   json["seconds"] = rounded(result.seconds, 1e6);
+  if (result.timing) json["timing"] = moe::to_json(*result.timing, limits);
   return json;
 }
 
@@ -54,9 +60,10 @@ Json environment_json(const Report& report) {
   const Environment& environment = report.environment;
   Json json = {{"version", environment.version},
                {"commit", environment.commit},
-               {"generator_version", kGeneratorVersion},
+               {"generator_version", environment.generator_version},
                {"seed", environment.seed},
                {"command_line", environment.command_line},
+               {"device_key", report.implementation.device_key()},
                {"cpu", environment.cpu},
                {"gpu", nullptr},
                {"driver", nullptr},
@@ -71,7 +78,19 @@ Json environment_json(const Report& report) {
     json["cuda"] = gpu->cuda;
   }
   if (environment.mpi_processes > 0) json["mpi_processes"] = environment.mpi_processes;
-  if (report.implementation.simulated) json["schedule"] = environment.schedule;
+  if (report.implementation.simulated && !environment.schedule.empty())
+    json["schedule"] = environment.schedule;
+  return json;
+}
+
+// Verdicts on single cases that are not slower are left out: each case has its own ratio.
+Json against_json(const Report& report) {
+  Json json = to_json(report.against.value_or(ImplementationInfo()));
+  json["threshold"] = report.threshold;
+  Json& verdicts = json["verdicts"] = Json::array();
+  for (const TimeRatio& ratio : judge_interleaved(report)) {
+    if (ratio.name.empty() || ratio.pace == Pace::kSlower) verdicts.push_back(moe::to_json(ratio));
+  }
   return json;
 }
 
@@ -96,7 +115,7 @@ Failure failure_from_json(const Json& json) {
   failure.got = json.value("got", "");
   failure.wanted = json.value("wanted", "");
   if (json.contains("bound")) failure.bound = json.at("bound").get<double>();
-  failure.more = json.at("more");
+  failure.more = json.value("more", int64_t{0});
   return failure;
 }
 
@@ -104,27 +123,35 @@ void write_report(const std::string& path, const Report& report) {
   Json summary = Json::object();
   const StatusCounts counts = report.counts();
   for (size_t i = 0; i < counts.size(); ++i) summary[std::string(kStatusNames[i])] = counts[i];
-  const Json head = {{"schema_version", kReportSchemaVersion},
-                     {"tool", "moe-conform"},
-                     {"complete", report.complete()},
-                     {"selected", report.selected},
-                     {"started_at", report.environment.started_at},
-                     {"seconds", rounded(report.seconds, 1e3)},
-                     {"implementation", to_json(report.implementation)},
-                     {"environment", environment_json(report)},
-                     {"summary", summary}};
+  Json head = {{"schema_version", kReportSchemaVersion},
+               {"tool", "moe-conform"},
+               {"complete", report.complete()},
+               {"selected", report.selected},
+               {"started_at", report.environment.started_at},
+               {"seconds", rounded(report.seconds, 1e3)},
+               {"implementation", to_json(report.implementation)},
+               {"environment", environment_json(report)},
+               {"summary", summary}};
+  if (report.runs > 1) head["runs"] = report.runs;
+  if (const std::optional<ShardInfo>& shard = report.shard) {
+    head["shard"] = {{"index", shard->index},
+                     {"count", shard->count},
+                     {"of_cases", shard->of_cases},
+                     {"of_selection", shard->of_selection}};
+  }
+  if (!report.limits.empty()) head["limits"] = to_json(report.limits);
+  if (report.against) head["against"] = against_json(report);
   std::string text = dump_json(head, 2);
   text.resize(text.rfind('\n'));  // reopens the object
   text += ",\n  \"cases\": [";
   const char* separator = "\n    ";
   for (const CaseResult& result : report.cases) {
-    text.append(std::exchange(separator, ",\n    ")).append(dump_json(to_json(result)));
+    text.append(std::exchange(separator, ",\n    "))
+        .append(dump_json(to_json(result, report.limits)));
   }
   text += "\n  ]\n}\n";
 
-  AtomicFile file(path);
-  file.write(text);
-  file.commit();
+  write_file(path, text);
 }
 
 }  // namespace moe

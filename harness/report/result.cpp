@@ -1,12 +1,44 @@
 #include "harness/report/result.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <cctype>
 
 namespace moe {
 
 bool is_failure(Status status) {
   return status == Status::kFail || status == Status::kCrash || status == Status::kTimeout ||
          status == Status::kUnexpectedPass;
+}
+
+std::string ImplementationInfo::device_key() const {
+  std::string key = name;
+  // To the GiB, since drivers reserve different amounts.
+  if (gpu)
+    key += fmt::format("-{}-{:.0f}GiB-x{}", gpu->name,
+                       static_cast<double>(gpu->memory_bytes) / 0x1p30, gpu->count);
+  std::ranges::replace_if(
+      key, [](unsigned char c) { return c < 0x80 && std::isalnum(c) == 0 && c != '-'; }, '_');
+  return key;
+}
+
+std::vector<std::string> Report::case_keys() const {
+  std::unordered_map<std::string_view, int> seen;
+  std::vector<std::string> keys;
+  keys.reserve(cases.size());
+  for (const CaseResult& result : cases) {
+    const int count = ++seen[result.name];
+    keys.push_back(count == 1 ? result.name : fmt::format("{} #{}", result.name, count));
+  }
+  return keys;
+}
+
+std::unordered_map<std::string, size_t> Report::case_places() const {
+  std::unordered_map<std::string, size_t> places;
+  size_t place = 0;
+  for (std::string& key : case_keys()) places.emplace(std::move(key), place++);
+  return places;
 }
 
 StatusCounts Report::counts() const {

@@ -1,14 +1,16 @@
-// The one record of a run. The console and the JSON report both render it.
+// The one record of a run, which the console, JSON, JUnit and HTML all render.
 #pragma once
 
 #include <array>
 #include <map>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "harness/cases/verdict.hpp"
 #include "harness/core/settings.hpp"
+#include "harness/report/timing.hpp"
 
 namespace moe {
 
@@ -33,12 +35,17 @@ inline std::string_view name_of(Status status) { return kStatusNames[static_cast
 // Whether a case with this status makes the run exit with 1.
 bool is_failure(Status status);
 
+inline bool has_passed(Status status) {
+  return status == Status::kPass || status == Status::kUnexpectedPass;
+}
+
 enum ExitCode : uint8_t { kExitOk = 0, kExitFailed = 1, kExitBadInput = 2, kExitCannotRun = 3 };
 
 struct OutputRecord {
   std::string dtype;
   std::string digest;
   std::optional<double> bound_share;
+  bool varies = false;  // between runs
 };
 
 struct CaseResult {
@@ -57,6 +64,10 @@ struct CaseResult {
   std::vector<Failure> failures;
   std::string log;  // the end of what the implementation printed
   std::string rerun;
+  std::string waiver;  // its reason
+  std::optional<Status> waived_status;
+  std::vector<Status> flaky;  // of each run, if they differ
+  std::optional<Timing> timing;
   double seconds = 0;
 };
 
@@ -77,6 +88,10 @@ struct ImplementationInfo {
   std::optional<GpuInfo> gpu;
   std::string nccl;   // its version, when it was looked for and found
   int nccl_code = 0;  // the same, as 22809 for 2.28.9
+
+  std::string label() const { return path.empty() ? name : path; }
+  // The name, and the GPU's name, memory and count. It is fit for a file's name.
+  std::string device_key() const;
 };
 
 struct Environment {
@@ -88,7 +103,18 @@ struct Environment {
   std::string schedule;
   std::string started_at;
   int mpi_processes = 0;
+  int generator_version = 0;
 };
+
+struct ShardInfo {
+  size_t index;
+  size_t count;
+  size_t of_cases;           // in all shards together
+  std::string of_selection;  // a digest of their names
+};
+
+inline constexpr double kDefaultThreshold = 0.05;
+inline constexpr int kMostRuns = 1000;
 
 using StatusCounts = std::array<size_t, kStatusNames.size()>;
 
@@ -98,8 +124,18 @@ struct Report {
   size_t selected = 0;
   std::vector<CaseResult> cases;
   double seconds = 0;
+  int runs = 1;
+  bool cut_short = false;  // in timing, or in a later run
+  std::optional<ShardInfo> shard;
+  Limits limits;
+  std::optional<ImplementationInfo> against;
+  double threshold = kDefaultThreshold;  // for `against`
+  std::string source;                    // the file that it was read from
 
-  bool complete() const { return cases.size() == selected; }
+  bool complete() const { return cases.size() >= selected && !cut_short; }
+  // The cases' names, made different where several case files have one.
+  std::vector<std::string> case_keys() const;
+  std::unordered_map<std::string, size_t> case_places() const;
   StatusCounts counts() const;
   bool judged_nothing() const;
   ExitCode exit_code() const;

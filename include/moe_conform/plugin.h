@@ -122,8 +122,8 @@ typedef struct moe_call {
   size_t output_count;
 
   uint64_t workspace_bytes; /* set by prepare */
-  int32_t synchronizes;     /* set by prepare if run waits for its stream */
-  void* workspace;          /* given to run: poisoned, aligned to 256 bytes */
+  int32_t synchronizes; /* set by prepare if run waits for its stream; it is then never captured */
+  void* workspace;      /* given to run: poisoned, aligned to 256 bytes */
 
   int32_t rank;
   int32_t world_size;
@@ -154,7 +154,26 @@ typedef struct moe_device_info {
   uint64_t memory_bytes;
   int32_t driver_version; /* 13000 for 13.0 */
   int32_t runtime_version;
+  uint64_t cache_bytes; /* of the L2; 0 for the CPU's */
 } moe_device_info;
+
+enum { MOE_MARK_START = 0, MOE_MARK_STOP = 1 };
+
+/* What --bench needs of a device with a clock of its own. Only the last two may be NULL. */
+typedef struct moe_timer {
+  size_t struct_size;
+  const char* (*mark)(int which, void* stream);       /* records an event */
+  const char* (*elapsed)(double* seconds);            /* between the two, once both are past */
+  const char* (*delay)(double seconds, void* stream); /* keeps the stream busy that long */
+  const char* (*launch_empty)(void* stream);
+  const char* (*copy_on_device)(void* to, const void* from, size_t bytes, void* stream);
+  const char* (*begin_capture)(void* stream);
+  const char* (*end_capture)(void* stream, void** graph); /* an error leaves the stream usable */
+  const char* (*launch_graph)(void* graph, void* stream);
+  void (*release_graph)(void* graph);
+  int (*is_throttled)(void);
+  void (*count_work)(int64_t* launches, int64_t* warp_collectives); /* so far */
+} moe_timer;
 
 /* Functions that return text return NULL on success, else the error. Copies and fills are
  * asynchronous. */
@@ -172,6 +191,7 @@ typedef struct moe_runtime {
   void (*set_forbidden)(void* memory, size_t bytes, int forbidden);
   /* Needed only for NCCL: whether synchronize would have to wait. */
   int (*is_busy)(void* stream);
+  const moe_timer* timer; /* NULL: the wall clock */
 } moe_runtime;
 
 /* ---- The plug-in ---- */

@@ -1,7 +1,8 @@
 // A stable counting sort of the routes, and then one copy of the rows.
 #include <algorithm>
 
-#include "kernels/common/route_order.cuh"
+#include "kernels/dispatch/permute.cuh"
+
 #include "kernels/dispatch/copy_rows.cuh"
 #include "kernels/operations.cuh"
 
@@ -10,51 +11,37 @@ namespace {
 
 constexpr int kMapThreads = 256;
 
-struct Permute {
-  View ids;
-  View expert_map;
-  RouteOrder order;
-  int align;
-  int64_t padding_value;
-  int32_t* local_experts;  // [routes]; null when the ids are that already
-  int32_t* first_rows;     // [experts + 1]
-
-  int32_t* route_of_row;
-  int32_t* row_of_route;
-  int32_t* expert_of_block;
-  int64_t* offsets;
-  int64_t* padded_total;
-};
-
 __global__ void map_experts(const Permute p) {
-  if (global_thread() >= p.order.routes()) return;
-  const int route = static_cast<int>(global_thread());
-  const int64_t id = load_integer(p.ids, route / p.order.k, route % p.order.k);
-  p.local_experts[route] = static_cast<int32_t>(
-      id >= 0 && p.expert_map.present ? load_integer(p.expert_map, 0, id) : id);
-}
-
-__device__ __forceinline__ void place_route(const Permute& p, int route) {
-  const int expert = p.order.experts_of_routes[route];
-  const int row = expert < 0 ? -1 : p.first_rows[expert] + p.order.place(route, expert);
-  p.row_of_route[route] = row;
-  if (row < 0) return;
-  p.route_of_row[row] = route;
-  // Padding is shorter than a block, so every block starts with a route.
-  if (row % p.align == 0) p.expert_of_block[row / p.align] = expert;
+  if (global_thread() < p.order.routes())
+    p.local_experts[global_thread()] = p.local_expert(static_cast<int>(global_thread()));
 }
 
 // Thread i serves route i and expert i, and one of the places that an expert may have to pad.
 __global__ void write_maps(const Permute p) {
   const int64_t i = global_thread();
   const int experts = p.order.experts;
-  if (i < p.order.routes()) place_route(p, static_cast<int>(i));
+  if (i < p.order.routes()) {
+    const auto route = static_cast<int>(i);
+    const int own = p.order.experts_of_routes[route];
+    p.place_route(route, own, own < 0 ? -1 : p.first_rows[own] + p.order.place(route, own));
+  }
   if (i <= experts) p.offsets[i] = p.first_rows[i];
   if (i == 0) *p.padded_total = p.first_rows[experts];
   if (i >= int64_t{experts} * (p.align - 1)) return;
   const int64_t expert = i / (p.align - 1);
   const int64_t row = p.first_rows[expert] + p.order.totals[expert] + i % (p.align - 1);
   if (row < p.first_rows[expert + 1]) p.route_of_row[row] = static_cast<int32_t>(p.padding_value);
+}
+
+void launch_maps_in_grid(void* stream, const Permute& p) {
+  const int64_t routes = p.order.routes();
+  if (p.local_experts != nullptr) {
+    launch(stream, {divide_up(routes, kMapThreads), kMapThreads}, map_experts, p);
+  }
+  launch_route_order(stream, p.order);
+  launch_offsets(stream, p.order.totals, p.order.experts, p.align, p.first_rows);
+  const int64_t threads = std::max(routes, int64_t{p.order.experts} * std::max(p.align - 1, 1) + 1);
+  launch(stream, {divide_up(threads, kMapThreads), kMapThreads}, write_maps, p);
 }
 
 Permute plan_permute(const moe_call& call, Workspace& workspace) {
@@ -100,14 +87,7 @@ int prepare_permute(moe_call& call) {
 void run_permute(const moe_call& call) {
   Workspace workspace(call.workspace);
   const Permute p = plan_permute(call, workspace);
-  const int64_t routes = p.order.routes();
-  if (p.local_experts != nullptr) {
-    launch(call.stream, {divide_up(routes, kMapThreads), kMapThreads}, map_experts, p);
-  }
-  launch_route_order(call.stream, p.order);
-  launch_offsets(call.stream, p.order.totals, p.order.experts, p.align, p.first_rows);
-  const int64_t threads = std::max(routes, int64_t{p.order.experts} * std::max(p.align - 1, 1) + 1);
-  launch(call.stream, {divide_up(threads, kMapThreads), kMapThreads}, write_maps, p);
+  (fits_in_block(p) ? launch_maps_in_block : launch_maps_in_grid)(call.stream, p);
   if (const moe_tensor* x = moe_input(&call, "x")) {
     launch_copy_rows(call.stream, *x, p.row_of_route, p.order.k, output_data<void>(call, "rows"));
   }

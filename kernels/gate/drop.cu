@@ -23,7 +23,7 @@ __device__ __forceinline__ void count_in_warp(int32_t* counts, int expert) {
 }
 
 // A team of lanes a token.
-__global__ void __launch_bounds__(kDropThreads) drop_routes(const Gate g, const Admission a) {
+__global__ void __launch_bounds__(kDropThreads, 4) drop_routes(const Gate g, const Admission a) {
   const int team = team_for(g.k);
   const int member = lane_id() % team;
   const int64_t token = global_thread() / team;
@@ -55,7 +55,6 @@ __global__ void __launch_bounds__(kDropThreads) drop_routes(const Gate g, const 
 }  // namespace
 
 void launch_drop(void* stream, const Gate& gate, const Admission& admission) {
-  check(runtime().fill(gate.loss_counts, 0, sizeof(int32_t) * gate.experts, stream));
   launch(stream, {divide_up(int64_t{gate.tokens} * team_for(gate.k), kDropThreads), kDropThreads},
          drop_routes, gate, admission);
 }

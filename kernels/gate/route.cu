@@ -20,8 +20,17 @@ __device__ __forceinline__ void write_route(const Gate& g, int64_t token, int sl
   g.weights[token * g.k + slot] = real ? weight : 0.0F;
 }
 
+// Here, to save the launch of a fill.
+__device__ __forceinline__ void clear_loss_counts(const Gate& g) {
+  for (int e = thread_id(); blockIdx.x == 0 && e < g.experts; e += block_threads())
+    g.loss_counts[e] = 0;
+}
+
+// Without the second bound, the compiler spills the widest rows to fit in more blocks.
 template <class Row>
-__global__ void __launch_bounds__(kRowsPerBlock* kWarpSize) route_in_warp(const Gate g) {
+__global__ void __launch_bounds__(kRowsPerBlock* kWarpSize, Row::kValues > 16 ? 2 : 4)
+    route_in_warp(const Gate g) {
+  clear_loss_counts(g);
   const int64_t token = global_warp();
   if (token >= g.tokens) return;
 
@@ -50,6 +59,7 @@ __global__ void __launch_bounds__(kRowsPerBlock* kWarpSize) route_in_warp(const 
 }
 
 __global__ void route_in_block(const Gate g) {
+  clear_loss_counts(g);
   const int64_t token = blockIdx.x;
   auto* sorted = shared_memory<uint64_t>();
   auto* z = reinterpret_cast<float*>(sorted + sort_slots(g.experts));
@@ -82,6 +92,7 @@ __global__ void route_in_block(const Gate g) {
 }  // namespace
 
 void launch_route(void* stream, const Gate& gate) {
+  if (gate.tokens == 0) return clear(stream, gate.loss_counts, gate.experts);
   if (gate.experts > kMaxWarpColumns || gate.k > kWarpSize) {
     launch(stream, sorting_launch(gate.tokens, gate.experts), route_in_block, gate);
     return;

@@ -67,6 +67,7 @@ class GridRunner {
     if ((request.mask >> lane & 1U) == 0) {
       fail("a lane is not in the mask of its own warp collective", request.site);
     }
+    work_done.warp_collectives += lane == std::countr_zero(request.mask & warp.alive) ? 1 : 0;
     warp.requests[lane] = request;
     warp.in_collective |= 1U << lane;
     warp.try_complete(lane);
@@ -210,6 +211,7 @@ const char* check_shape(const LaunchShape& shape) {
 
 std::string run_grid(const LaunchShape& shape, Schedule schedule,
                      const std::function<void()>& kernel) {
+  ++work_done.launches;
   return GridRunner(shape, schedule, kernel).run();
 }
 

@@ -15,6 +15,13 @@ struct LaunchShape {
   size_t shared_bytes = 0;
 };
 
+// Since the process started.
+struct WorkDone {
+  int64_t launches = 0;
+  int64_t warp_collectives = 0;  // once for each warp
+};
+inline WorkDone work_done;
+
 // Why a GPU would refuse this launch, or nullptr.
 const char* check_shape(const LaunchShape& shape);
 

@@ -1,8 +1,11 @@
 #include "kernels/sim/runtime.hpp"
 
+#include <array>
+#include <chrono>
 #include <cstring>
 #include <deque>
 #include <list>
+#include <memory>
 
 #include "kernels/sim/memory.hpp"
 #include "kernels/sim/sanitizer.hpp"
@@ -10,7 +13,13 @@
 namespace moe::sim {
 namespace {
 
-using Stream = std::deque<std::function<void()>>;
+using Work = std::deque<std::function<void()>>;
+
+struct Stream {
+  Work pending;
+  std::unique_ptr<Work> captured;  // while a graph is being made
+  bool capture_failed = false;
+};
 
 struct Device {
   DeviceMemory memory;
@@ -18,6 +27,7 @@ struct Device {
   Order order = Order::kRandom;
   uint64_t seed = 0;
   std::string error;
+  std::array<std::chrono::steady_clock::time_point, 2> marks;
 
   const char* status() const { return error.empty() ? nullptr : error.c_str(); }
 };
@@ -30,7 +40,8 @@ Device& device() {
 const char* enqueue(void* stream, std::function<void()> work) {
   for (Stream& known : device().streams) {
     if (&known != stream) continue;
-    if (device().error.empty()) known.push_back(std::move(work));
+    if (device().error.empty())
+      (known.captured ? *known.captured : known.pending).push_back(std::move(work));
     return device().status();
   }
   return "invalid stream: use the one in moe_call";
@@ -51,7 +62,12 @@ const char* open_device(const moe_runtime_options* options, moe_device_info* inf
 
 const char* synchronize(void* stream) {
   if (const char* error = enqueue(stream, [] {})) return error;
-  Stream& work = *static_cast<Stream*>(stream);
+  Stream& own = *static_cast<Stream*>(stream);
+  if (own.captured) {
+    own.capture_failed = true;
+    return "a stream cannot be synchronised while it is captured";
+  }
+  Work& work = own.pending;
   device().memory.set_accessible(true);
   for (; !work.empty() && device().error.empty(); work.pop_front()) work.front()();
   device().memory.set_accessible(false);
@@ -62,7 +78,7 @@ const char* synchronize(void* stream) {
 // Like cudaFree, this first waits for the work that may use the memory.
 void release(void* memory) {
   for (Stream& stream : device().streams) {
-    if (!stream.empty()) synchronize(&stream);
+    if (!stream.pending.empty()) synchronize(&stream);
   }
   device().memory.release(memory);
 }
@@ -83,6 +99,59 @@ const char* fill(void* to, int byte, size_t bytes, void* stream) {
   return enqueue(stream, [=] { std::memset(to, byte, bytes); });
 }
 
+const char* begin_capture(void* stream) {
+  Stream& own = *static_cast<Stream*>(stream);
+  own.captured = std::make_unique<Work>();
+  own.capture_failed = false;
+  return device().status();
+}
+
+const char* end_capture(void* stream, void** graph) {
+  Stream& own = *static_cast<Stream*>(stream);
+  std::unique_ptr<Work> captured = std::move(own.captured);
+  if (own.capture_failed) return "the capture was invalidated";
+  *graph = captured.release();
+  return nullptr;
+}
+
+const char* launch_graph(void* graph, void* stream) {
+  for (const std::function<void()>& work : *static_cast<const Work*>(graph)) enqueue(stream, work);
+  return device().status();
+}
+
+// A stream runs only once everything is enqueued, so it needs no delay to hide the host.
+const moe_timer kTimer{
+    .struct_size = sizeof(moe_timer),
+    .mark =
+        [](int which, void* stream) {
+          return enqueue(stream,
+                         [=] { device().marks.at(which) = std::chrono::steady_clock::now(); });
+        },
+    .elapsed =
+        [](double* seconds) {
+          const auto& marks = device().marks;
+          *seconds =
+              std::chrono::duration<double>(marks[MOE_MARK_STOP] - marks[MOE_MARK_START]).count();
+          return device().status();
+        },
+    .delay = [](double, void*) { return device().status(); },
+    .launch_empty = [](void* stream) { return enqueue_kernel(stream, {}, [] {}); },
+    .copy_on_device =
+        [](void* to, const void* from, size_t bytes, void* stream) {
+          return enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+        },
+    .begin_capture = begin_capture,
+    .end_capture = end_capture,
+    .launch_graph = launch_graph,
+    .release_graph = [](void* graph) { delete static_cast<Work*>(graph); },
+    .is_throttled = nullptr,
+    .count_work =
+        [](int64_t* launches, int64_t* warp_collectives) {
+          *launches = work_done.launches;
+          *warp_collectives = work_done.warp_collectives;
+        },
+};
+
 }  // namespace
 
 const moe_runtime& runtime() {
@@ -101,6 +170,7 @@ const moe_runtime& runtime() {
       .set_forbidden = [](void* memory, size_t bytes,
                           int forbidden) { set_forbidden(memory, bytes, forbidden != 0); },
       .is_busy = nullptr,
+      .timer = &kTimer,
   };
   return table;
 }

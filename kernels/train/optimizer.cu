@@ -36,8 +36,8 @@ __device__ __forceinline__ float adam_change(const Training& t, int64_t i, float
   const Optimizer& o = t.optimizer;
   const int64_t place = t.step * t.parameters() + i;
   float m = t.velocity[place] = o.momentum * t.previous(t.velocity, i) + o.fresh * gradient;
-  float v = t.variance[place] =
-      o.beta2 * t.previous(t.variance, i) + o.fresh2 * gradient * gradient;
+  const float old_variance = o.beta2 > 0 ? t.previous(t.variance, i) : 0;  // it may be infinite
+  float v = t.variance[place] = o.beta2 * old_variance + o.fresh2 * gradient * gradient;
   if (o.bias_correction) {
     // 1 - beta^count, without its cancellation.
     const auto count = static_cast<float>(t.applied_steps() + 1);

@@ -66,10 +66,8 @@ class Run {
   void enter(int64_t index) {
     if (index > 0) course_.advance(index - 1, skipped_[index - 1], legal_);
     step_ = course_.evaluate(index, scales_[index]);
-    legal_ =
-        skipped_[index]
-            ? course_.state()
-            : course_.updated(step_, reference::clipped(step_.gradient.values, problem_.clip_norm));
+    legal_ = skipped_[index] ? course_.state()
+                             : course_.updated(step_, problem_.clipped(step_.gradient.values));
   }
 
   // By row of the global batch, and then by class. Empty if some rank does not give them.
@@ -102,7 +100,8 @@ class Run {
         const double weight = problem_.mean ? static_cast<double>(losses.count) : 1;
         total.got += weight * tensor.real(micro_step(part) * problem_.outputs + output);
         total.legal += format_of(tensor.dtype()).stored(legal_loss(problem_, losses)) * weight;
-        total.is_free |= losses.may_overflow || !losses.is_known;
+        total.is_free |=
+            losses.may_be_infinite || losses.range != reference::ForwardPass::Range::kWithin;
         counted += weight;
       }
       const double factor = problem_.mean ? 1 / std::max(counted, 1.0) : 1;

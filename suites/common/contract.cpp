@@ -52,6 +52,17 @@ void require_finite(const std::string& label, const Tensor& tensor, int64_t firs
   require_range(label, tensor, first, count, -kLargest, kLargest, "finite in f32");
 }
 
+Traffic whole_tensors(const Tensors& inputs, const std::vector<OutputSpec>& outputs) {
+  size_t bytes = 0;
+  for (const auto& entry : inputs) bytes += entry.second.bytes().size();
+  for (const OutputSpec& spec : outputs) {
+    Shape shape = spec.shape;
+    if (spec.used_rows) shape[0] = *spec.used_rows;
+    if (spec.required) bytes += element_count(shape) * size_of(spec.dtype);
+  }
+  return {static_cast<double>(bytes)};
+}
+
 Settings attributes_among(const Settings& axes, const std::vector<Field>& attributes) {
   Settings found;
   for (const Field& attribute : attributes) {

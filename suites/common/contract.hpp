@@ -36,6 +36,14 @@ void require_range(const std::string& label, const Tensor& tensor, int64_t first
                    double least, double most, std::string_view wanted);
 void require_finite(const std::string& label, const Tensor& tensor, int64_t first, int64_t count);
 
+// For an operation that must read all its inputs and write all its required outputs, once each.
+Traffic whole_tensors(const Tensors& inputs, const std::vector<OutputSpec>& outputs);
+
+template <auto kOutputs>
+Traffic whole_tensors_of(const CaseData& data, size_t rank) {
+  return whole_tensors(data.ranks[rank].inputs, kOutputs(data, rank));
+}
+
 // The axes that are also attributes, under the attribute's name.
 Settings attributes_among(const Settings& axes, const std::vector<Field>& attributes);
 

@@ -134,7 +134,7 @@ Layout layout_for(std::string_view kind, const Shape& shape) {
 
 Tensor uniform_tensor(DType dtype, const Shape& shape, RandomStream random, double least,
                       double width) {
-  return generate(dtype, shape, [&](int64_t row, int64_t column) {
+  return generate_in_chunks(dtype, shape, [&, random](int64_t row, int64_t column) mutable {
     return least + width * random.uniform(row * shape.back() + column);
   });
 }
@@ -173,15 +173,17 @@ Tensor design_logits(const Settings& axes, int64_t tokens, const RandomStream& r
   RandomStream draws = random.fork("favourites");
   const ZipfLoad load(experts);
   std::vector<int64_t> favoured_by(experts, -1);
-  return generate(dtype, {tokens, experts}, [&](int64_t token, int64_t expert) {
-    if (expert == 0) {
-      for (int64_t j = 0; j < k; ++j) {
-        favoured_by[load.expert(draws.uniform(token * k + j))] = token;
-      }
-    }
-    return design.value(
-        {token, expert, experts, dtype, favoured_by[expert] == token, elements, rows});
-  });
+  return generate_in_chunks(
+      dtype, {tokens, experts},
+      [&, elements, rows, draws, favoured_by](int64_t token, int64_t expert) mutable {
+        if (expert == 0) {
+          for (int64_t j = 0; j < k; ++j) {
+            favoured_by[load.expert(draws.uniform(token * k + j))] = token;
+          }
+        }
+        return design.value(
+            {token, expert, experts, dtype, favoured_by[expert] == token, elements, rows});
+      });
 }
 
 void apply_layout(const std::string& kind, CaseData& data) {

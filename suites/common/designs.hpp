@@ -5,18 +5,39 @@
 #include <vector>
 
 #include "harness/cases/operation.hpp"
+#include "harness/core/parallel.hpp"
 
 namespace moe {
+
+template <class Value>
+void fill_rows(Tensor& tensor, int64_t first, int64_t end, Value value) {
+  const int64_t columns = tensor.shape().back();
+  std::vector<double> row(columns);
+  for (int64_t r = first; r < end; ++r) {
+    for (int64_t column = 0; column < columns; ++column) row[column] = value(r, column);
+    tensor.write(r * columns, row);
+  }
+}
+
+inline int64_t row_count(const Tensor& tensor) {
+  return tensor.size() == 0 ? 0 : tensor.size() / tensor.shape().back();
+}
 
 // `value(row, column)` gives each element. A vector is one row.
 template <class Value>
 Tensor generate(DType dtype, const Shape& shape, Value value) {
   Tensor tensor(dtype, shape);
-  std::vector<double> row(shape.back());
-  for (int64_t first = 0, r = 0; first < tensor.size(); first += shape.back(), ++r) {
-    for (int64_t column = 0; column < shape.back(); ++column) row[column] = value(r, column);
-    tensor.write(first, row);
-  }
+  fill_rows(tensor, 0, row_count(tensor), value);
+  return tensor;
+}
+
+// The same on several cores. Each has a copy of `value`, which must own all that it changes.
+template <class Value>
+Tensor generate_in_chunks(DType dtype, const Shape& shape, const Value& value) {
+  Tensor tensor(dtype, shape);
+  Chunks(row_count(tensor), shape.back()).run([&](int64_t, int64_t first, int64_t end) {
+    fill_rows(tensor, first, end, value);
+  });
   return tensor;
 }
 

@@ -34,12 +34,8 @@ FloatOutput::FloatOutput(const Tensor& tensor, const char* name, std::string rul
       format_(format_of(tensor.dtype())),
       verdict_(verdict) {}
 
-void FloatOutput::check_value(double got, const reference::Bounded& wanted, const Place& place) {
-  const reference::Bounded legal = format_.stored(wanted);
-  const double bound = legal.bound_towards(got);
-  const double share = std::abs(got - legal.value) / bound;
-  if (std::isfinite(share)) largest_share_ = std::max(largest_share_, share);
-  if (!legal.admits(got)) fail(got, legal.value, bound, place);
+void FloatOutput::fail(double got, const reference::Bounded& wanted, const Place& place) {
+  fail(got, wanted.value, format_.stored(wanted).bound_towards(got), place);
 }
 
 void FloatOutput::fail(double got, double wanted, double bound, const Place& place) {

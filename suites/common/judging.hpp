@@ -8,6 +8,7 @@
 
 #include "harness/cases/case_data.hpp"
 #include "harness/cases/verdict.hpp"
+#include "harness/core/parallel.hpp"
 #include "reference/interval.hpp"
 
 namespace moe {
@@ -48,7 +49,17 @@ class FloatOutput {
   void check(int64_t index, const reference::Bounded& wanted, const Place& place) {
     check_value(tensor_.real(index), wanted, place);
   }
-  void check_value(double got, const reference::Bounded& wanted, const Place& place);
+  void check_value(double got, const reference::Bounded& wanted, const Place& place) {
+    if (!admits(got, wanted)) fail(got, wanted, place);
+  }
+  // For hot loops, which should make a place only on failure.
+  bool admits(double got, const reference::Bounded& wanted) {
+    const reference::Bounded legal = format_.stored(wanted);
+    const double share = std::abs(got - legal.value) / legal.bound_towards(got);
+    if (share > largest_share_ && std::isfinite(share)) largest_share_ = share;
+    return legal.admits(got);
+  }
+  void fail(double got, const reference::Bounded& wanted, const Place& place);
   void fail(double got, double wanted, double bound, const Place& place);
 
  private:
@@ -59,6 +70,17 @@ class FloatOutput {
   Verdict& verdict_;
   double largest_share_ = 0;
 };
+
+// Calls `judge(first, end, verdict)` for parts of `items`, side by side where cores are idle. The
+// result is that of one pass in order. `cost` is the elements of an item.
+template <class Judge>
+void judge_in_chunks(int64_t items, int64_t cost, Verdict& verdict, Judge judge) {
+  const Chunks chunks(items, cost);
+  if (chunks.count() <= 1) return judge(0, items, verdict);
+  std::vector<Verdict> parts(chunks.count());
+  chunks.run([&](int64_t chunk, int64_t first, int64_t end) { judge(first, end, parts[chunk]); });
+  for (const Verdict& part : parts) verdict.merge(part);
+}
 
 // Reads one token's ids at a time, and checks that they are different and in range.
 class IdRows {

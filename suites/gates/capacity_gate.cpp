@@ -213,6 +213,7 @@ const Operation& operation() {
       .check_inputs = check_inputs,
       .outputs = outputs,
       .judge = judge,
+      .traffic = whole_tensors_of<outputs>,
       .communicates =
           [](const CaseData& data) {
             return data.ranks.size() > 1 && data.attributes.flag("shared");

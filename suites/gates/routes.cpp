@@ -50,9 +50,9 @@ class TokenCheck {
     routes_.probability_sums.resize(shape_.experts);
   }
 
-  RankRoutes run() {
+  RankRoutes run(int64_t first, int64_t end) {
     const Tensor* mask = find(inputs_, "mask");
-    for (token_ = 0; token_ < shape_.tokens; ++token_) {
+    for (token_ = first; token_ < end; ++token_) {
       place_ = rank_place_.at("token", token_);
       is_real(mask, token_) ? check_real_token() : check_padding();
     }
@@ -110,7 +110,8 @@ class TokenCheck {
   void check_scores(const GateRow& row, FloatOutput& scores) const {
     const reference::Row got = read_row(scores.tensor(), token_);
     for (int64_t e = 0; e < shape_.experts; ++e) {
-      scores.check_value(got[e], row.score(e), place_.at("expert", e));
+      if (!scores.admits(got[e], row.score(e)))
+        scores.fail(got[e], row.score(e), place_.at("expert", e));
     }
   }
 
@@ -240,10 +241,38 @@ class TokenCheck {
   Place place_;
 };
 
+void append_later_tokens(RankRoutes& all, RankRoutes later) {
+  all.legal_choices = all.legal_choices && later.legal_choices;
+  all.real_tokens += later.real_tokens;
+  all.squared_log_sums += later.squared_log_sums;
+  std::ranges::move(later.open_tokens, std::back_inserter(all.open_tokens));
+  for (size_t e = 0; e < all.loads.size(); ++e) {
+    ExpertLoad& load = all.loads[e];
+    const ExpertLoad& more = later.loads[e];
+    all.probability_sums[e] += later.probability_sums[e];
+    load.kept += more.kept;
+    load.first_choices += more.first_choices;
+    if (more.last && (!load.last || more.last->earliest >= load.last->earliest))
+      load.last = more.last;
+  }
+}
+
 }  // namespace
 
 RankRoutes check_tokens(const CaseData& data, size_t rank, int64_t first_turn, Verdict& verdict) {
-  return TokenCheck(data, rank, first_turn, verdict).run();
+  const GateShape shape = shape_of(data.ranks[rank].inputs);
+  // Each chunk keeps a table of the experts, so it gets at least 128 tokens.
+  const Chunks chunks(shape.tokens, std::clamp<int64_t>(shape.experts, 128, 1024));
+  if (chunks.count() <= 1) return TokenCheck(data, rank, first_turn, verdict).run(0, shape.tokens);
+  std::vector<RankRoutes> parts(chunks.count());
+  std::vector<Verdict> verdicts(chunks.count());
+  chunks.run([&](int64_t chunk, int64_t first, int64_t end) {
+    parts[chunk] = TokenCheck(data, rank, first_turn, verdicts[chunk]).run(first, end);
+  });
+  for (const Verdict& part : verdicts) verdict.merge(part);
+  for (RankRoutes& part : std::span(parts).subspan(1))
+    append_later_tokens(parts.front(), std::move(part));
+  return std::move(parts.front());
 }
 
 }  // namespace moe::gates

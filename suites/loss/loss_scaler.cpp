@@ -60,6 +60,10 @@ void check_gradients(const CaseData& data) {
   }
 }
 
+std::vector<OutputSpec> outputs_of_scaler(const CaseData& data, size_t rank) {
+  return train::scaler_outputs(data.ranks[rank].inputs.at("gradients").extent(0), true);
+}
+
 // The first rank whose row is not finite, or -1.
 int64_t overflowing_rank(const CaseData& data, int64_t step) {
   std::vector<double> row;
@@ -131,11 +135,9 @@ const Operation& loss_scaler() {
           },
       .generate = generate_gradients,
       .check_inputs = check_gradients,
-      .outputs =
-          [](const CaseData& data, size_t rank) {
-            return train::scaler_outputs(data.ranks[rank].inputs.at("gradients").extent(0), true);
-          },
+      .outputs = outputs_of_scaler,
       .judge = judge_scaler,
+      .traffic = whole_tensors_of<outputs_of_scaler>,
       .communicates = [](const CaseData& data) { return data.ranks.size() > 1; },
   };
   return described;

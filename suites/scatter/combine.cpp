@@ -30,7 +30,7 @@ CaseData generate_combine(const Settings& axes, const RandomStream& random) {
   const int64_t hidden = axes.integer("hidden");
   const Shape routes{axes.integer("tokens"), k};
   const bool cancelling = axes.text("input") == "cancelling";
-  const Indices ids = design_ids(axes, axes.integer("experts"), random.fork("ids"));
+  const Indices ids = design_ids(axes, axes.integer("experts"), random.fork("ids").unsalted());
   const reference::Permutation order(ids, axes.integer("experts"), axes.integer("align"));
   Indices row_of_route = Indices::Constant(ids.size(), -1);
   for (int64_t row = 0; row < order.rows(); ++row) {
@@ -38,7 +38,7 @@ CaseData generate_combine(const Settings& axes, const RandomStream& random) {
   }
   RandomStream values = random.fork("rows");
   RandomStream weights = random.fork("weights");
-  const auto element = [&](int64_t row, int64_t column) {
+  const auto element = [&, values](int64_t row, int64_t column) mutable {
     const int64_t route = row < order.rows() ? order.route_of_row[row] : -1;
     if (route < 0) return std::nan("");
     constexpr std::array kCancelling{1e8, 1.0, -1e8};
@@ -51,7 +51,8 @@ CaseData generate_combine(const Settings& axes, const RandomStream& random) {
   CaseData data;
   data.attributes = attributes_among(axes, combine().attributes);
   data.ranks.emplace_back().inputs = {
-      {"rows", generate(parse_dtype(axes.text("dtype")), {order.rows() + 1, hidden}, element)},
+      {"rows",
+       generate_in_chunks(parse_dtype(axes.text("dtype")), {order.rows() + 1, hidden}, element)},
       {"row_of_route", index_tensor(parse_dtype(axes.text("index_dtype")), routes, row_of_route)},
       {"weights", generate(parse_dtype(axes.text("weight_dtype")), routes, weight)}};
   apply_layout(axes.text("memory"), data);
@@ -78,6 +79,17 @@ std::vector<OutputSpec> combine_outputs(const CaseData& data, size_t rank) {
            {inputs.at("row_of_route").extent(0), rows.extent(1)}}};
 }
 
+// Only the rows that routes name need be read.
+Traffic combine_traffic(const CaseData& data, size_t rank) {
+  Tensors routes = data.ranks[rank].inputs;
+  const Tensor rows = routes.extract("rows").mapped();
+  Traffic traffic = whole_tensors(routes, combine_outputs(data, rank));
+  const int64_t kept = (read_indices(routes.at("row_of_route")) >= 0).count();
+  traffic.bytes +=
+      static_cast<double>(kept * rows.extent(1) * static_cast<int64_t>(size_of(rows.dtype())));
+  return traffic;
+}
+
 struct Terms {
   reference::Row weights;
   reference::Matrix rows;
@@ -91,7 +103,9 @@ Terms kept_terms(const Tensors& inputs, int64_t token) {
   for (int64_t route = token * k; route < (token + 1) * k; ++route) {
     if (map.integer(route) < 0) continue;
     terms.weights[kept] = inputs.at("weights").real(route);
-    terms.rows.row(kept++) = read_row(inputs.at("rows"), map.integer(route));
+    const int64_t hidden = terms.rows.cols();
+    inputs.at("rows").read(map.integer(route) * hidden,
+                           {&terms.rows(kept++, 0), static_cast<size_t>(hidden)});
   }
   terms.weights.conservativeResize(kept);
   terms.rows.conservativeResize(kept, Eigen::NoChange);
@@ -104,16 +118,16 @@ void judge_token(const reference::Arithmetic& arithmetic, const Terms& terms, in
   const reference::Row got = read_row(y.tensor(), token);
   for (int64_t column = 0; column < got.size(); ++column) {
     const reference::Bounded wanted = sum.bounded[column];
-    const Place at = place.at("column", column);
+    const auto at = [&] { return place.at("column", column); };
     if (terms.weights.size() == 0) {
-      if (got[column] != 0) y.fail(got[column], 0, 0, at);
+      if (got[column] != 0) y.fail(got[column], 0, 0, at());
     } else if (!std::isfinite(wanted.value)) {
       // A term that is not finite must show, unless a weight of 0 lets it be skipped.
       if (std::isfinite(got[column]) && (terms.weights != 0).all()) {
-        y.fail(got[column], wanted.value, 0, at);
+        y.fail(got[column], wanted.value, 0, at());
       }
     } else if (std::isfinite(got[column]) || !sum.may_overflow[column]) {
-      y.check_value(got[column], wanted, at);
+      if (!y.admits(got[column], wanted)) y.fail(got[column], wanted, at());
     }
   }
 }
@@ -121,12 +135,18 @@ void judge_token(const reference::Arithmetic& arithmetic, const Terms& terms, in
 void judge_combine(const CaseData& data, Verdict& verdict) {
   const reference::Arithmetic arithmetic(reference::Format::named(data.attributes.text("compute")));
   for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
-    FloatOutput y(data.ranks[rank].outputs.at("y"), "y",
-                  "y must be the sum of weight times row over the token's kept routes", verdict);
-    for (int64_t token = 0; y.tensor().size() > 0 && token < y.tensor().extent(0); ++token) {
-      judge_token(arithmetic, kept_terms(data.ranks[rank].inputs, token), token,
-                  Place::on_rank(data, rank).at("token", token), y);
-    }
+    const Tensors& inputs = data.ranks[rank].inputs;
+    const Tensor& output = data.ranks[rank].outputs.at("y");
+    const auto judge_part = [&](int64_t first, int64_t end, Verdict& part) {
+      FloatOutput y(output, "y",
+                    "y must be the sum of weight times row over the token's kept routes", part);
+      for (int64_t token = first; token < end; ++token) {
+        judge_token(arithmetic, kept_terms(inputs, token), token,
+                    Place::on_rank(data, rank).at("token", token), y);
+      }
+    };
+    judge_in_chunks(output.size() > 0 ? output.extent(0) : 0,
+                    output.extent(1) * inputs.at("weights").extent(1), verdict, judge_part);
   }
 }
 
@@ -148,6 +168,7 @@ const Operation& combine() {
       .check_inputs = check_combine_inputs,
       .outputs = combine_outputs,
       .judge = judge_combine,
+      .traffic = combine_traffic,
   };
   return described;
 }

@@ -54,7 +54,7 @@ Counts design_counts(const Settings& axes, RandomStream random) {
 
 template <bool kGather>
 CaseData generate_exchange(const Settings& axes, const RandomStream& random) {
-  const Counts counts = design_counts(axes, random.fork("counts"));
+  const Counts counts = design_counts(axes, random.fork("counts").unsalted());
   const DType index = parse_dtype(axes.text("index_dtype"));
   CaseData data;
   data.attributes = attributes_among(axes, global_scatter().attributes);
@@ -161,6 +161,20 @@ std::vector<OutputSpec> round_trip_outputs(const CaseData& data, size_t rank) {
   return specs;
 }
 
+// nccl-tests gives an all-to-all the larger of what a rank sends and receives as its size.
+template <auto kOutputs, int kExchanges>
+Traffic exchange_traffic(const CaseData& data, size_t rank) {
+  const Tensors& inputs = data.ranks[rank].inputs;
+  const std::vector<OutputSpec> outputs = kOutputs(data, rank);
+  const auto sent = static_cast<double>(inputs.at(inputs.contains("x") ? "x" : "y").bytes().size());
+  const double received =
+      whole_tensors({}, {*std::ranges::find(outputs, true, &OutputSpec::keeps_dtype)}).bytes;
+  const auto ranks = static_cast<double>(data.ranks.size());
+  // A round trip reads again what it received.
+  return {whole_tensors(inputs, outputs).bytes + (kExchanges - 1) * received,
+          kExchanges * std::max(sent, received), (ranks - 1) / ranks};
+}
+
 }  // namespace
 
 const Operation& global_scatter() {
@@ -180,6 +194,7 @@ const Operation& global_scatter() {
       .check_inputs = check_exchange_inputs<false>,
       .outputs = scatter_outputs,
       .judge = judge_scatter,
+      .traffic = exchange_traffic<scatter_outputs, 1>,
       .communicates = [](const CaseData&) { return true; },
   };
   return described;
@@ -196,6 +211,7 @@ const Operation& global_gather() {
     gather.check_inputs = check_exchange_inputs<true>;
     gather.outputs = gather_outputs;
     gather.judge = judge_gather;
+    gather.traffic = exchange_traffic<gather_outputs, 1>;
     return gather;
   }();
   return described;
@@ -206,6 +222,7 @@ const Operation& global_round_trip() {
     Operation round_trip = global_scatter();
     round_trip.name = "global_round_trip";
     round_trip.outputs = round_trip_outputs;
+    round_trip.traffic = exchange_traffic<round_trip_outputs, 2>;
     round_trip.judge = judge_round_trip;
     return round_trip;
   }();

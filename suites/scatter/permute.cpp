@@ -100,6 +100,20 @@ std::vector<OutputSpec> permute_outputs(const CaseData& data, size_t rank) {
   return specs;
 }
 
+// Padding rows need not be written, nor a token read whose routes are all dropped.
+Traffic permute_traffic(const CaseData& data, size_t rank) {
+  Tensors maps = data.ranks[rank].inputs;
+  const auto x = maps.extract("x");
+  Traffic traffic = whole_tensors(maps, {permute_outputs(data, rank).front()});
+  if (!x || x.mapped().size() == 0) return traffic;
+  const int64_t tokens = x.mapped().extent(0);
+  const reference::Indices experts = experts_of_routes(maps);
+  const auto kept = (experts >= 0).reshaped(experts.size() / tokens, tokens);
+  traffic.bytes += static_cast<double>((kept.count() + kept.colwise().any().count()) *
+                                       std::ssize(row_bytes(x.mapped(), 0)));
+  return traffic;
+}
+
 }  // namespace
 
 const Operation& permute() {
@@ -122,6 +136,7 @@ const Operation& permute() {
       .check_inputs = check_permute_inputs,
       .outputs = permute_outputs,
       .judge = judge_permute,
+      .traffic = permute_traffic,
   };
   return described;
 }

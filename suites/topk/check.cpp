@@ -1,3 +1,4 @@
+#include "reference/clear_winners.hpp"
 #include "suites/common/contract.hpp"
 #include "suites/common/eigen_views.hpp"
 #include "suites/topk/choice_check.hpp"
@@ -15,7 +16,7 @@ std::string weight_rule(const reference::TopkRules& rules) {
          (rules.scale != 1 ? ", times 'scale'" : "");
 }
 
-void judge_rank(const CaseData& data, size_t rank, Verdict& verdict) {
+void judge_tokens(const CaseData& data, size_t rank, int64_t first, int64_t end, Verdict& verdict) {
   const Settings& attributes = data.attributes;
   const reference::Arithmetic arithmetic(reference::Format::named(attributes.text("compute")));
   const reference::TopkRules rules{chosen<reference::Scoring>(attributes, scoring_field()),
@@ -35,18 +36,27 @@ void judge_rank(const CaseData& data, size_t rank, Verdict& verdict) {
   IdRows ids(outputs.at("ids"), experts, false);
   FloatOutput weights(outputs.at("weights"), "weights", weight_rule(rules), verdict);
 
-  for (int64_t token = 0; token < all_logits.extent(0); ++token) {
+  reference::ClearWinners clear_winners(arithmetic, rules, bias, choice.top_groups, choice.sorted);
+  Row logits(experts);
+  std::vector<double> got(k);
+  for (int64_t token = first; token < end; ++token) {
     const Place place = Place::on_rank(data, rank).at("token", token);
-    const Row logits = read_row(all_logits, token);
-    if (!ids.read(token, place, verdict) || TopkRow::is_free(arithmetic, rules, logits)) continue;
-    const TopkRow row(arithmetic, rules, logits, bias);
-    ChoiceCheck(choice, row, logits, bias, ids, place).run(verdict);
-    const std::vector<reference::Bounded> wanted = row.weights(ids.row());
+    if (!ids.read(token, place, verdict)) continue;
+    all_logits.read(token * experts, {logits.data(), static_cast<size_t>(experts)});
+    std::optional<std::vector<reference::Bounded>> wanted =
+        clear_winners.weights(logits, ids.row());
+    if (!wanted) {
+      if (TopkRow::is_free(arithmetic, rules, logits)) continue;
+      const TopkRow row(arithmetic, rules, logits, bias);
+      ChoiceCheck(choice, row, logits, bias, ids, place).run(verdict);
+      wanted = row.weights(ids.row());
+    }
+    weights.tensor().read(token * k, got);
     for (int64_t slot = 0; slot < k; ++slot) {
+      const reference::Bounded& weight = (*wanted)[slot];
       // -inf times a scale of 0 has no value.
-      if (!std::isnan(wanted[slot].value)) {
-        weights.check(token * k + slot, wanted[slot], place.at("slot", slot));
-      }
+      if (std::isnan(weight.value) || weights.admits(got[slot], weight)) continue;
+      weights.fail(got[slot], weight, place.at("slot", slot));
     }
   }
 }
@@ -54,7 +64,13 @@ void judge_rank(const CaseData& data, size_t rank, Verdict& verdict) {
 }  // namespace
 
 void judge(const CaseData& data, Verdict& verdict) {
-  for (size_t rank = 0; rank < data.ranks.size(); ++rank) judge_rank(data, rank, verdict);
+  for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
+    const Tensor& logits = data.ranks[rank].inputs.at("logits");
+    judge_in_chunks(logits.extent(0), logits.extent(1), verdict,
+                    [&](int64_t first, int64_t end, Verdict& part) {
+                      judge_tokens(data, rank, first, end, part);
+                    });
+  }
 }
 
 }  // namespace moe::topk

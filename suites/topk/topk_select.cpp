@@ -100,6 +100,7 @@ const Operation& operation() {
       .check_inputs = check_inputs,
       .outputs = outputs,
       .judge = judge,
+      .traffic = whole_tensors_of<outputs>,
   };
   return described;
 }

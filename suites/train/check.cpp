@@ -52,12 +52,12 @@ void check_gradient(const Problem& problem, const Step& step, size_t rank, bool 
   const char* name = clipped ? "gradient" : "unclipped_gradient";
   const Tensor* tensor = problem.output(rank, name);
   if (tensor == nullptr || !step.gradient.is_known) return;
-  const double clip_norm = clipped ? problem.clip_norm : 0;
+
   const std::string rule =
       fmt::format("the gradient must be that of the whole global batch, unscaled{}",
-                  clip_norm > 0 ? " and then clipped" : "");
+                  clipped && problem.clip_norm > 0 ? " and then clipped" : "");
   Verdict found;
-  check_elements(problem, step, rank, reference::clipped(step.gradient.values, clip_norm),
+  check_elements(problem, step, rank, problem.clipped(step.gradient.values, clipped),
                  {*tensor, name, rule, found});
   // Only the first failure is shown, so only that is worth explaining.
   if (!found.passed() && std::ranges::count(verdict.failures(), name, &Failure::rule) == 0) {
@@ -79,7 +79,7 @@ void check_clipping(const Problem& problem, const Step& step, size_t rank, Verdi
         reference::Bounded::exactly(before->real(step.index * problem.parameters() + i)));
   }
   check_elements(
-      problem, step, rank, reference::clipped(own, problem.clip_norm),
+      problem, step, rank, problem.clipped(own),
       {*after, "gradient",
        "gradient must be unclipped_gradient times min(1, clip_norm / (norm + 1e-6))", verdict});
 }

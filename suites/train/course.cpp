@@ -14,16 +14,14 @@ constexpr double kLeastRecoverableShare = 0.1;
 }  // namespace
 
 Step::Losses Step::losses(const MicroBatch& part, int64_t output) const {
-  using Range = reference::ForwardPass::Range;
   Losses total;
   for (int64_t row = part.first_row + output; row < part.first_row + part.rows;
        row += batch.outputs) {
-    const Range range = forward.ranges[row];
     if (batch.labels[row] < 0) continue;
     total.sum += forward.predictions[row].loss;
     ++total.count;
-    total.may_overflow |= range == Range::kMayOverflow;
-    total.is_known &= range == Range::kWithin || range == Range::kMayOverflow;
+    total.may_be_infinite |= forward.predictions[row].loss_may_be_infinite;
+    total.range = std::max(total.range, forward.ranges[row]);
   }
   return total;
 }
@@ -73,7 +71,7 @@ Values Course::own_gradient(int64_t step) const {
   const reference::Format format = format_of(given.dtype());
   Values values = own_values(given, step);
   for (Bounded& value : values) value = format.stored(value);
-  return received != nullptr ? values : reference::clipped(values, problem_.clip_norm);
+  return received != nullptr ? values : problem_.clipped(values);
 }
 
 Parameters Course::updated(const Step& step, const Values& gradient) const {

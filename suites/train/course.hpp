@@ -21,8 +21,8 @@ struct Step {
   struct Losses {
     reference::Bounded sum;
     int64_t count = 0;
-    bool may_overflow = false;
-    bool is_known = true;
+    bool may_be_infinite = false;
+    reference::ForwardPass::Range range{};  // the worst of the rows'
   };
   Losses losses(const MicroBatch& part, int64_t output) const;
 };

@@ -103,9 +103,9 @@ class Diagnosis {
       : problem_(problem),
         step_(step),
         format_(format_of(gradient.dtype())),
-        clip_norm_(clipped ? problem.clip_norm : 0),
+        clips_(clipped && problem.clip_norm > 0),
         got_(problem.parameters()),
-        wanted_(reference::clipped(step.gradient.values, clip_norm_)) {
+        wanted_(problem.clipped(step.gradient.values, clips_)) {
     gradient.read(step.index * problem.parameters(), got_);
   }
 
@@ -114,9 +114,9 @@ class Diagnosis {
       const Values wrong =
           backward_pass(problem_.arithmetic, step_.forward, step_.batch, shares, step_.scale)
               .values;
-      if (is_multiple(reference::clipped(wrong, clip_norm_), 1)) return description;
+      if (is_multiple(problem_.clipped(wrong, clips_), 1)) return description;
     }
-    const bool unclipped = clip_norm_ > 0 && is_multiple(step_.gradient.values, 1);
+    const bool unclipped = clips_ && is_multiple(step_.gradient.values, 1);
     return unclipped ? "is not clipped" : "";
   }
 
@@ -137,31 +137,35 @@ class Diagnosis {
     return "";
   }
 
-  // The factor that fits best, by least squares.
   std::string any_multiple() const {
-    double product = 0;
-    double squares = 0;
-    for (size_t i = 0; i < got_.size(); ++i) {
-      product += got_[i] * wanted_[i].value;
-      squares += wanted_[i].value * wanted_[i].value;
-    }
-    const double factor = product / squares;
-    return std::isfinite(factor) && is_multiple(wanted_, factor)
-               ? fmt::format("is {:.4g} × expected", factor)
-               : "";
+    const double factor = fitted_factor(wanted_);
+    return is_multiple(wanted_, factor) ? fmt::format("is {:.4g} × expected", factor) : "";
   }
 
  private:
+  // By least squares.
+  double fitted_factor(const Values& wanted) const {
+    double product = 0;
+    double squares = 0;
+    for (size_t i = 0; i < got_.size(); ++i) {
+      product += got_[i] * wanted[i].value;
+      squares += wanted[i].value * wanted[i].value;
+    }
+    return product / squares;
+  }
+
+  // A wide bound alone would admit many factors.
   bool is_multiple(const Values& wanted, double factor) const {
-    return std::ranges::equal(got_, wanted, [&](double got, const reference::Bounded& element) {
-      return format_.stored(element * factor).admits(got);
-    });
+    return std::abs(fitted_factor(wanted) - factor) <= 0.1 * std::abs(factor) &&
+           std::ranges::equal(got_, wanted, [&](double got, const reference::Bounded& element) {
+             return format_.stored(element * factor).admits(got);
+           });
   }
 
   const Problem& problem_;
   const Step& step_;
   reference::Format format_;
-  double clip_norm_;
+  bool clips_;
   std::vector<double> got_;
   Values wanted_;
 };

@@ -3,9 +3,13 @@
 namespace moe::train {
 namespace {
 
+using Range = reference::ForwardPass::Range;
+
+// Where the reference has no value, what any probability must be.
+constexpr reference::Bounded kAnyProbability{0.5, 0, 1};
+
 void check_probs(const Problem& problem, const Step& step, const MicroBatch& part,
                  const Place& place, Verdict& verdict) {
-  using Range = reference::ForwardPass::Range;
   const Tensor* tensor = problem.output(part.rank, "probs");
   if (tensor == nullptr) return;
   FloatOutput probs(*tensor, "probs", "probs must be softmax(w·x), with w in the model's dtype",
@@ -14,14 +18,15 @@ void check_probs(const Problem& problem, const Step& step, const MicroBatch& par
   std::vector<double> got(problem.classes);
   for (int64_t row = 0; row < part.rows; ++row) {
     const Range range = step.forward.ranges[part.first_row + row];
-    if (range == Range::kNotFinite || range == Range::kUnknown) continue;
+
     tensor->read((first + row) * problem.classes, got);
     const Place sample =
         place.at("sample", row / problem.outputs).at("output", row % problem.outputs);
     for (int64_t c = 0; c < problem.classes; ++c) {
-      if (range == Range::kMayOverflow && !std::isfinite(got[c])) continue;
-      probs.check_value(got[c], step.forward.predictions[part.first_row + row].probs[c],
-                        sample.at("class", c));
+      if (range != Range::kWithin && !std::isfinite(got[c])) continue;
+      if (range >= Range::kUnknown && kAnyProbability.admits(got[c])) continue;
+      const reference::Bounded wanted = step.forward.predictions[part.first_row + row].probs[c];
+      if (!probs.admits(got[c], wanted)) probs.fail(got[c], wanted, sample.at("class", c));
     }
   }
 }
@@ -36,8 +41,13 @@ void check_losses(const Problem& problem, const Step& step, const MicroBatch& pa
     const Step::Losses wanted = step.losses(part, output);
     const double got = losses.tensor().real(
         (step.index * problem.accumulation + part.index) * problem.outputs + output);
-    if (!wanted.is_known || (wanted.may_overflow && !std::isfinite(got))) continue;
-    losses.check_value(got, legal_loss(problem, wanted), place.at("output", output));
+    if (wanted.range != Range::kWithin && !std::isfinite(got)) continue;
+    if (wanted.may_be_infinite && got == reference::kInfinity) continue;
+    if (wanted.range == Range::kUnknown && got >= 0) continue;
+    const bool has_value = wanted.range < Range::kUnknown;
+    losses.check_value(
+        got, has_value ? legal_loss(problem, wanted) : reference::Bounded::exactly(std::nan("")),
+        place.at("output", output));
   }
 }
 
@@ -53,7 +63,7 @@ void check_scaled_loss(const Problem& problem, const Step& step, const MicroBatc
   for (int64_t output = 0; output < problem.outputs; ++output) {
     sum += problem.arithmetic.reported_loss(losses.real(index * problem.outputs + output), format);
   }
-  if (!std::isfinite(sum.value)) return;
+  if (!std::isfinite(sum.value) && !std::isfinite(tensor->real(index))) return;
   const double factor = problem.mean ? 1 / static_cast<double>(problem.accumulation) : 1;
   FloatOutput(*tensor, "scaled_loss",
               problem.mean ? "scaled_loss must be the sum of the outputs' losses over the "

@@ -16,7 +16,8 @@ reference::TrainingArithmetic arithmetic_of(const CaseData& data) {
           reference::Format::named(data.attributes.text("gradient_dtype")),
           {static_cast<double>(x_of(data).extent(3)), static_cast<double>(micro_batch),
            static_cast<double>(x_of(data).extent(1)), static_cast<double>(data.ranks.size()),
-           data.attributes.text("reduction") == "mean"}};
+           data.attributes.text("reduction") == "mean",
+           static_cast<double>(data.attributes.integer("serialization"))}};
 }
 
 reference::Optimizer optimizer_of(const Settings& attributes) {

@@ -25,6 +25,12 @@ struct Problem {
   const Tensor* output(size_t rank, std::string_view name) const {
     return find(data.ranks[rank].outputs, name);
   }
+  // With `clips` false, the gradient as it is.
+  std::vector<reference::Bounded> clipped(std::vector<reference::Bounded> gradient,
+                                          bool clips = true) const {
+    return reference::clipped(std::move(gradient), clips ? clip_norm : 0,
+                              arithmetic.clipping_error());
+  }
   int64_t parameters() const { return classes * width; }
   Place parameter_place(size_t rank, int64_t step, int64_t parameter) const;
 

@@ -47,6 +47,14 @@ void check_settings(const Settings& settings, int64_t micro_batch) {
     if (static_cast<float>(settings.real(beta)) < 1) continue;
     bad_input("{} is {}; it must be below 1 in f32", beta, settings.real(beta));
   }
+  const double least = std::numeric_limits<float>::min();
+  if (settings.text("optimizer") == "adam" && settings.real("eps") < least) {
+    bad_input("eps is {}; it must be positive in f32, or a gradient of 0 gives 0/0",
+              settings.real("eps"));
+  }
+  if (settings.real("clip_norm") > 0 && settings.real("clip_norm") < least) {
+    bad_input("clip_norm is {}; it must be 0, or positive in f32", settings.real("clip_norm"));
+  }
   if (micro_batch % settings.integer("serialization") != 0) {
     bad_input("serialization {} does not divide the micro-batch of {} samples",
               settings.integer("serialization"), micro_batch);
@@ -152,6 +160,7 @@ const Operation& operation() {
           },
       .outputs = train_outputs,
       .judge = judge,
+      .traffic = whole_tensors_of<train_outputs>,
       .communicates = [](const CaseData& data) { return data.ranks.size() > 1; },
   };
   return described;

@@ -38,6 +38,7 @@ const moe_runtime* pretend_gpu() {
       },
       .set_forbidden = nullptr,
       .is_busy = [](void*) { return running; },
+      .timer = nullptr,
   };
   return &runtime;
 }

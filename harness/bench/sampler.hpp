@@ -1,0 +1,53 @@
+// The worker's side of timing.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "harness/exec/device.hpp"
+#include "harness/exec/task.hpp"
+
+namespace moe {
+
+// Something to time.
+struct Workload {
+  std::function<void()> enqueue;  // one call
+  std::function<void()> wait;
+  bool waits_inside = false;  // then its launches cannot be queued ahead
+  bool communicates = false;
+};
+
+// Times a workload on a device, with the host's launch overhead kept out where that is possible.
+class Sampler {
+ public:
+  explicit Sampler(const Device& device);
+  Sampler(const Sampler&) = delete;
+  Sampler& operator=(const Sampler&) = delete;
+  ~Sampler();
+
+  // One untimed sample, and then those asked for. Every round must be of the same workload.
+  RoundResult run_round(const Workload& work, const RoundRequest& request);
+
+  // Makes one call in the way that the samples did.
+  void replay(const Workload& work);
+
+ private:
+  void* graph_of(const Workload& work, int calls);
+  void* capture(const Workload& work, int calls) const;
+  void flush_cache();
+  double sample(const Workload& work, const RoundRequest& request, void* graph);
+  WorkCount work_so_far() const;
+
+  const Device& device_;
+  const moe_timer* timer_;
+  std::map<int, void*> graphs_;  // by their calls; null where capture failed
+  std::unique_ptr<GuardedBuffer> flushed_;
+  double delay_seconds_;
+  uint8_t flushes_ = 0;
+};
+
+// Empty if the device's runtime offers no way to measure them.
+Limits measure_limits(const Device& device);
+
+}  // namespace moe

@@ -1,0 +1,19 @@
+// From the command line to the cases that it names.
+#pragma once
+
+#include "harness/cli/options.hpp"
+#include "harness/exec/pipeline.hpp"
+#include "harness/report/waivers.hpp"
+
+namespace moe {
+
+struct JobList {
+  std::vector<Job> jobs;
+  std::optional<ShardInfo> shard;
+  std::vector<Waiver> waivers;
+};
+
+// Reads and checks everything that the options name, their output files included.
+JobList list_jobs(const Catalog& catalog, const Options& options);
+
+}  // namespace moe

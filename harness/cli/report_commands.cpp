@@ -1,0 +1,41 @@
+#include "harness/cli/report_commands.hpp"
+
+#include "harness/cli/output_files.hpp"
+#include "harness/compare/merge.hpp"
+#include "harness/compare/render.hpp"
+#include "harness/core/errors.hpp"
+#include "harness/core/files.hpp"
+#include "harness/html/html_report.hpp"
+#include "harness/report/console.hpp"
+#include "harness/report/read_report.hpp"
+
+namespace moe {
+
+int compare_command(const Options& options) {
+  check_output_files(options, options.files);
+  const std::vector<Report> reports = read_reports(options.files);
+  const Comparison comparison = compare_reports(reports[0], reports[1], options.rules);
+  const ComparisonView view{reports[0], reports[1], comparison};
+  view.print();
+  if (options.json) write_file(*options.json, view.json());
+  if (options.markdown) write_file(*options.markdown, view.markdown());
+  return comparison.regressed() ? kExitFailed : kExitOk;
+}
+
+int merge_command(const Options& options) {
+  check_output_files(options, options.files);
+  const Report merged =
+      (options.merge_repeats ? merge_repeats : merge_shards)(read_reports(options.files));
+  write_output_files(options, merged);
+  print_summary(merged);
+  return kExitOk;
+}
+
+int report_command(const Options& options) {
+  check_output_files(options, options.files);
+  write_file(options.html.value_or(""), html_report(read_reports(options.files)));
+  print_line(fmt::format("wrote {}", options.html.value_or("")));
+  return kExitOk;
+}
+
+}  // namespace moe

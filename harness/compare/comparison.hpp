@@ -1,0 +1,71 @@
+// What changed from one report to another.
+#pragma once
+
+#include "harness/report/pace.hpp"
+
+namespace moe {
+
+struct CompareRules {
+  double threshold = kDefaultThreshold;
+  bool allow_simulator = false;
+  bool allow_transport_change = false;
+  bool gate_times_across_devices = false;
+  bool same_inputs = false;
+};
+
+// In the order in which they are shown.
+enum class Change : uint8_t {
+  kRegression,
+  kNote,
+  kTooNoisy,
+  kFix,
+  kSpeedUp,
+  kWaived,
+  kStillFailing,
+  kNewCase,
+  kOtherStatus,
+  kBoundGrowth,
+  kOtherInputs,
+  kWrongOutput,
+  kLegalDifference,
+  kTimeRatio,
+};
+inline constexpr size_t kChangeCount = static_cast<size_t>(Change::kTimeRatio) + 1;
+
+struct Finding {
+  std::string name;  // of a case; empty for the run as a whole
+  std::string detail;
+};
+
+struct OutputClasses {
+  size_t identical = 0;
+  size_t legal = 0;
+  size_t wrong = 0;
+};
+
+// A row of `times`, with each device's share of its own limit; 0 where that is unknown.
+struct ComparedTime {
+  TimeRatio ratio;
+  double old_share = 0;
+  double new_share = 0;
+};
+
+struct Comparison {
+  std::array<std::vector<Finding>, kChangeCount> findings;
+  size_t common_cases = 0;
+  OutputClasses outputs;
+  std::vector<ComparedTime> times;
+  bool times_gated = false;
+
+  void add(Change change, std::string name, std::string detail) {
+    findings[static_cast<size_t>(change)].push_back({std::move(name), std::move(detail)});
+  }
+  const std::vector<Finding>& of(Change change) const {
+    return findings[static_cast<size_t>(change)];
+  }
+  bool regressed() const { return !of(Change::kRegression).empty(); }
+};
+
+Comparison compare_reports(const Report& before, const Report& now, const CompareRules& rules);
+
+}  // namespace moe

@@ -1,0 +1,194 @@
+#include "harness/compare/merge.hpp"
+
+#include <fmt/ranges.h>
+
+#include <set>
+#include <span>
+#include <unordered_map>
+
+#include "harness/core/errors.hpp"
+
+namespace moe {
+namespace {
+
+void check_can_join(const std::vector<Report>& reports) {
+  const Report& first = reports.front();
+  for (const Report& report : reports) {
+    const auto require_same = [&](const char* what, auto of) {
+      if (of(report) == of(first)) return;
+      bad_input("{} differ: {} in {}, but {} in {}", what, of(first), first.source, of(report),
+                report.source);
+    };
+    require_same("seeds", [](const Report& r) { return r.environment.seed; });
+    require_same("generator versions",
+                 [](const Report& r) { return r.environment.generator_version; });
+    require_same("device keys", [](const Report& r) { return r.implementation.device_key(); });
+    require_same("--against",
+                 [](const Report& r) { return r.against ? r.against->label() : "none"; });
+    if (!report.complete()) {
+      bad_input("{}: it is incomplete, with {} of {} cases, which would leave a gap", report.source,
+                report.cases.size(), report.selected);
+    }
+  }
+}
+
+void check_no_overlap(const std::vector<Report>& shards) {
+  std::unordered_map<std::string, const Report*> owners;
+  for (const Report& shard : shards) {
+    for (const std::string& key : shard.case_keys()) {
+      const auto [owner, is_new] = owners.emplace(key, &shard);
+      if (!is_new)
+        bad_input("{} and {} overlap: both have {}", owner->second->source, shard.source, key);
+    }
+  }
+}
+
+// By the count of cases, since a shard that has none writes no report.
+void check_no_gap(const std::vector<Report>& shards) {
+  struct Whole {
+    const Report* first = nullptr;
+    size_t cases = 0;
+    std::set<size_t> present;
+  };
+  std::map<std::pair<std::string, size_t>, Whole> wholes;
+  for (const Report& report : shards) {
+    if (!report.shard) continue;
+    Whole& whole = wholes[{report.shard->of_selection, report.shard->count}];
+    if (whole.first == nullptr) whole.first = &report;
+    whole.cases += report.cases.size();
+    whole.present.insert(report.shard->index);
+  }
+  for (const auto& entry : wholes) {
+    const Whole& whole = entry.second;
+    const ShardInfo& shard = *whole.first->shard;
+    if (whole.cases == shard.of_cases) continue;
+    constexpr size_t kMostNamed = 20;
+    std::vector<std::string> missing;
+    for (size_t index = 1; index <= shard.count && missing.size() < kMostNamed; ++index) {
+      if (!whole.present.contains(index))
+        missing.push_back(fmt::format("{}/{}", index, shard.count));
+    }
+    bad_input(
+        "there is a gap: the selection of {} has {} cases, but its shards here have {}; missing: "
+        "{}{}",
+        whole.first->source, shard.of_cases, whole.cases, fmt::join(missing, ", "),
+        wholes.size() > 1 ? ". The other reports were made with another selection or shard count"
+                          : "");
+  }
+}
+
+// Which result speaks for a case that had several.
+int badness(Status status) {
+  constexpr std::array kOrder{Status::kPass,        Status::kUnexpectedPass, Status::kSkipped,
+                              Status::kUnsupported, Status::kExpectedFail,   Status::kFail,
+                              Status::kTimeout,     Status::kCrash,          Status::kInvalid};
+  return static_cast<int>(std::ranges::find(kOrder, status) - kOrder.begin());
+}
+
+void add_rounds(std::array<Series, 2>& all, std::array<Series, 2>& next, int earlier_runs) {
+  for (const size_t cache : {kWarm, kCold}) {
+    for (Round& round : next[cache].rounds) {
+      round.run = std::clamp(round.run, 0, kMostRuns) + earlier_runs;
+      all[cache].rounds.push_back(std::move(round));
+    }
+  }
+}
+
+std::optional<Timing> joined_timing(std::optional<Timing> all, std::optional<Timing> next,
+                                    int earlier_runs) {
+  if (!all || !next) return all ? all : next;
+  add_rounds(all->series, next->series, earlier_runs);
+  all->settled = all->settled && next->settled;
+  if (all->against && next->against) {
+    add_rounds(*all->against, *next->against, earlier_runs);
+  } else {
+    all->against.reset();
+    if (all->against_problem.empty()) all->against_problem = next->against_problem;
+  }
+  return all;
+}
+
+void add_result(CaseResult& all, int earlier_runs, CaseResult next, int next_runs) {
+  const auto history = [](const CaseResult& result, int runs) {
+    return result.flaky.empty() ? std::vector(runs, result.status) : result.flaky;
+  };
+  std::vector<Status> statuses = history(all, earlier_runs);
+  std::ranges::copy(history(next, next_runs), std::back_inserter(statuses));
+  std::optional<Timing> timing =
+      joined_timing(std::move(all.timing), std::move(next.timing), earlier_runs);
+  if (badness(next.status) > badness(all.status)) std::swap(all, next);
+
+  for (auto& [name, output] : all.outputs) {
+    const auto other = next.outputs.find(name);
+    if (other == next.outputs.end()) continue;
+    output.varies = output.varies || other->second.varies || other->second.digest != output.digest;
+    output.bound_share = std::max(output.bound_share, other->second.bound_share);
+  }
+  const bool steady = std::ranges::count(statuses, all.status) == std::ssize(statuses);
+  all.flaky = steady ? std::vector<Status>() : statuses;
+  all.timing = has_passed(all.status) ? std::move(timing) : std::nullopt;
+  all.seconds += next.seconds;
+}
+
+}  // namespace
+
+Report merge_shards(std::vector<Report> shards) {
+  check_can_join(shards);
+  check_no_overlap(shards);
+  check_no_gap(shards);
+  Report whole = std::move(shards.front());
+  whole.shard.reset();
+  for (Report& shard : std::span(shards).subspan(1)) {
+    std::ranges::move(shard.cases, std::back_inserter(whole.cases));
+    whole.selected += shard.selected;
+    whole.seconds += shard.seconds;
+    whole.runs = std::min(whole.runs, shard.runs);
+    whole.limits.append(shard.limits);
+    whole.environment.started_at =
+        std::min(whole.environment.started_at, shard.environment.started_at);
+  }
+  // Whatever the order of the files.
+  std::ranges::stable_sort(whole.cases, {}, &CaseResult::name);
+  return whole;
+}
+
+Report merge_repeats(std::vector<Report> repeats) {
+  check_can_join(repeats);
+  const auto inputs_of = [](const Report& report) {
+    std::set<std::pair<std::string, std::string>> inputs;
+    for (const CaseResult& result : report.cases) inputs.emplace(result.name, result.input_digest);
+    return inputs;
+  };
+  Report all = std::move(repeats.front());
+  const auto inputs = inputs_of(all);
+  std::set<std::pair<std::string, double>> seen{{all.environment.started_at, all.seconds}};
+  for (Report& repeat : std::span(repeats).subspan(1)) {
+    if (inputs_of(repeat) != inputs) {
+      bad_input("{} and {} are not repeats: their cases or inputs differ", all.source,
+                repeat.source);
+    }
+    // A copy would pass for a run with no noise at all.
+    if (!seen.emplace(repeat.environment.started_at, repeat.seconds).second) {
+      bad_input("{} is the same run as an earlier file", repeat.source);
+    }
+    if (all.runs + repeat.runs > kMostRuns) bad_input("a report holds at most {} runs", kMostRuns);
+    add_repeat(all, std::move(repeat));
+  }
+  return all;
+}
+
+void add_repeat(Report& all, Report next) {
+  const std::unordered_map<std::string, size_t> places = all.case_places();
+  const std::vector<std::string> keys = next.case_keys();
+  all.cut_short = all.cut_short || !next.complete();
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const auto place = places.find(keys[i]);
+    if (place != places.end())
+      add_result(all.cases[place->second], all.runs, std::move(next.cases[i]), next.runs);
+  }
+  all.runs += next.runs;
+  all.seconds += next.seconds;
+  all.limits.append(next.limits);
+}
+
+}  // namespace moe

@@ -1,0 +1,111 @@
+#include "harness/html/html_report.hpp"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "harness/core/statistics.hpp"
+#include "harness/core/tensor.hpp"
+#include "harness/core/text.hpp"
+#include "harness/report/console.hpp"
+#include "harness/report/timing_json.hpp"
+
+namespace moe {
+
+// The build defines these, from the files in page/.
+namespace page {
+extern const char* const html;
+extern const char* const css;
+extern const char* const js;
+}  // namespace page
+
+namespace {
+
+Json page_run(const Report& report) {
+  const ImplementationInfo& about = report.implementation;
+  const Environment& environment = report.environment;
+  return {
+      {"file", printable(report.source)},
+      {"device", printable(about.device_key())},
+      {"simulated", about.simulated},
+      {"gpu", about.gpu.has_value()},
+      {"cpu", printable(environment.cpu)},
+      {"started", printable(environment.started_at)},
+      {"seed", std::to_string(environment.seed)},  // JavaScript's numbers have only 53 bits
+      {"version", printable(fmt::format("{} ({})", environment.version, environment.commit))},
+      {"complete", report.complete()},
+      {"runs", report.runs},
+      {"copy",
+       report.limits.empty() ? Json() : Json(short_number(median(report.limits.copy_gb_per_s)))}};
+}
+
+Json page_timing(const Timing& timing, const Limits& limits) {
+  Json json = {{"bytes", timing.traffic.bytes}};
+  for (const size_t cache : {kWarm, kCold}) {
+    const std::vector<double> samples = timing.series[cache].samples();
+    const double centre = median(samples);
+    json[kCacheNames[cache]] = {
+        short_number(centre), short_number(quantile(samples, 0.05)),
+        short_number(quantile(samples, 0.95)),
+        limits.empty() ? Json()
+                       : Json(short_number(limits.floor_us(timing.traffic.bytes, cache) / centre))};
+  }
+  return json;
+}
+
+Json page_result(const CaseResult& result, const Limits& limits) {
+  Json json = {{"status", name_of(result.status)}, {"input", printable(result.input_digest)}};
+  uint64_t outputs = 0;
+  std::optional<double> share;
+  for (const auto& [name, output] : result.outputs) {
+    outputs = hash_text(name + output.digest, outputs);
+    share = std::max(share, output.bound_share);
+  }
+  if (!result.outputs.empty()) json["output"] = fmt::format("{:016x}", outputs);
+  if (share) json["share"] = *share;
+  for (const std::string& line : explain_causes(result)) json["why"].push_back(printable(line));
+  if (!result.rerun.empty()) json["rerun"] = printable(result.rerun);
+  if (result.timing && !result.timing->shares_gpu)
+    json["timing"] = page_timing(*result.timing, limits);
+  return json;
+}
+
+Json page_data(const std::vector<Report>& reports) {
+  Json runs = Json::array();
+  Json cases = Json::array();
+  std::unordered_map<std::string, size_t> places;
+  for (const Report& report : reports) {
+    const std::vector<std::string> keys = report.case_keys();
+    for (size_t i = 0; i < keys.size(); ++i) {
+      const CaseResult& result = report.cases[i];
+      const auto [place, is_new] = places.emplace(keys[i], cases.size());
+      if (is_new) {
+        cases.push_back({{"name", printable(keys[i])},
+                         {"suite", printable(result.suite)},
+                         {"operation", printable(result.operation)},
+                         {"results", Json::array_t(reports.size())}});
+      }
+      cases[place->second]["results"][runs.size()] = page_result(result, report.limits);
+    }
+    runs.push_back(page_run(report));
+  }
+  return {{"runs", std::move(runs)}, {"cases", std::move(cases)}};
+}
+
+}  // namespace
+
+std::string html_report(const std::vector<Report>& reports) {
+  std::string text = page::html;
+  // With no `<` in it, nothing can end the data's element. It goes in last, so that users' text is
+  // never searched for a marker.
+  const std::string data = join(split(dump_json(page_data(reports)), '<'), "\\u003c");
+  for (const auto& [marker, contents] :
+       {std::pair<std::string_view, std::string_view>{"/*STYLE*/", page::css},
+        {"/*SCRIPT*/", page::js},
+        {"/*DATA*/", data}}) {
+    text.replace(text.find(marker), marker.size(), contents);
+  }
+  return text;
+}
+
+}  // namespace moe

@@ -1,0 +1,225 @@
+#include "harness/report/pace.hpp"
+
+#include <fmt/core.h>
+
+#include <boost/math/distributions/students_t.hpp>
+#include <nlohmann/json.hpp>
+
+#include "harness/core/statistics.hpp"
+#include "harness/report/timing_json.hpp"
+
+namespace moe {
+namespace {
+
+// The chance of any false alarm among all operations, and again among all cases.
+constexpr double kFalseAlarmRate = 0.005;
+// A few units can agree by luck, so none is trusted to be steadier than these.
+constexpr double kLeastOperationDeviation = 0.01;
+constexpr double kLeastCaseDeviation = 0.02;
+
+// Logarithms of times or of ratios, by an independent unit: a run, or a pass of a run.
+using Unit = std::pair<int, int>;
+using ByUnit = std::map<Unit, double>;
+
+ByUnit medians_of(const std::map<Unit, std::vector<double>>& groups) {
+  ByUnit medians;
+  for (const auto& [unit, values] : groups) medians[unit] = median(values);
+  return medians;
+}
+
+std::vector<double> values_of(const ByUnit& by_unit) {
+  std::vector<double> values;
+  values.reserve(by_unit.size());
+  for (const auto& entry : by_unit) values.push_back(entry.second);
+  return values;
+}
+
+ByUnit times_by_run(const Series& series) {
+  std::map<Unit, std::vector<double>> groups;
+  for (const Round& round : series.rounds)
+    groups[{round.run, 0}].push_back(std::log(median(round.samples)));
+  return medians_of(groups);
+}
+
+ByUnit ratios_by_pass(const Series& own, const Series& against) {
+  std::map<Unit, std::vector<double>> groups;
+  for (size_t i = 0; i < own.rounds.size(); ++i) {
+    const Round& round = own.rounds[i];
+    groups[{round.run, round.pass}].push_back(
+        std::log(median(round.samples) / median(against.rounds[i].samples)));
+  }
+  return medians_of(groups);
+}
+
+// The mean of many rows in each unit, so that what they suffer together counts as noise once.
+// Rows may lack units, so each contributes its distance from its own mean.
+ByUnit pooled(const std::vector<const ByUnit*>& rows) {
+  std::map<Unit, std::vector<double>> distances;
+  double total = 0;
+  for (const ByUnit* row : rows) {
+    const double centre = mean(values_of(*row));
+    total += centre;
+    for (const auto& [unit, value] : *row) distances[unit].push_back(value - centre);
+  }
+  ByUnit result;
+  for (const auto& [unit, values] : distances) {
+    if (2 * values.size() >= rows.size())
+      result[unit] = total / static_cast<double>(rows.size()) + mean(values);
+  }
+  return result;
+}
+
+// `before` is empty where `now` already holds ratios.
+struct Evidence {
+  TimeRatio subject;
+  ByUnit now;
+  ByUnit before;
+  bool throttled = false;
+};
+
+class Judge {
+ public:
+  Judge(double threshold, double drift) : threshold_(std::log1p(threshold)), drift_(drift) {}
+
+  std::vector<TimeRatio> run(const std::vector<Evidence>& cases) {
+    std::map<std::string, std::vector<const Evidence*>> by_operation;
+    for (const Evidence& evidence : cases)
+      by_operation[evidence.subject.operation].push_back(&evidence);
+    std::vector<TimeRatio> ratios;
+    ratios.reserve(by_operation.size() + cases.size());
+    for (const auto& entry : by_operation) {
+      ratios.push_back(test(together(entry.second), by_operation.size(), kLeastOperationDeviation));
+    }
+    for (const Evidence& evidence : cases)
+      ratios.push_back(test(evidence, cases.size(), kLeastCaseDeviation));
+    return ratios;
+  }
+
+ private:
+  static Evidence together(const std::vector<const Evidence*>& cases) {
+    std::vector<const ByUnit*> now;
+    std::vector<const ByUnit*> before;
+    size_t throttled = 0;
+    for (const Evidence* evidence : cases) {
+      now.push_back(&evidence->now);
+      if (!evidence->before.empty()) before.push_back(&evidence->before);
+      throttled += evidence->throttled ? 1 : 0;
+    }
+    return {{cases.front()->subject.operation, "", kWarm, cases.size() / kCacheNames.size()},
+            pooled(now),
+            pooled(before),
+            2 * throttled > cases.size()};
+  }
+
+  double critical_value(size_t degrees, double tail) {
+    const auto [entry, is_new] = critical_values_.emplace(std::pair(degrees, tail), 0);
+    if (is_new)
+      entry->second =
+          quantile(complement(boost::math::students_t(static_cast<double>(degrees)), tail));
+    return entry->second;
+  }
+
+  // Student's test, with Bonferroni's correction for the number of tests.
+  TimeRatio test(const Evidence& evidence, size_t tests, double least_deviation) {
+    double change = 0;
+    double squares = 0;
+    double inverse_counts = 0;
+    size_t degrees = 0;
+    for (const ByUnit* side : {&evidence.now, &evidence.before}) {
+      if (side->empty()) continue;
+      const std::vector<double> values = values_of(*side);
+      change += side == &evidence.now ? mean(values) : -mean(values);
+      squares += squared_spread(values);
+      inverse_counts += 1 / static_cast<double>(values.size());
+      degrees += values.size() - 1;
+    }
+    TimeRatio result = evidence.subject;
+    result.ratio = std::exp(change);
+    result.pace = Pace::kTooNoisy;
+    if (degrees == 0) return result;
+    const double deviation =
+        std::max(std::sqrt(squares / static_cast<double>(degrees)), least_deviation);
+    const double error = deviation * std::sqrt(inverse_counts);
+    const double reach = critical_value(degrees, 0.025) * error + drift_;
+    const double needed =
+        critical_value(degrees, kFalseAlarmRate / static_cast<double>(tests)) * error + drift_;
+    result.low = std::exp(change - reach);
+    result.high = std::exp(change + reach);
+    if (evidence.throttled) return result;
+    if (std::abs(change) > std::max(threshold_, needed)) {
+      result.pace = change > 0 ? Pace::kSlower : Pace::kFaster;
+    } else if (change + reach <= threshold_) {
+      result.pace = Pace::kSame;
+    }
+    return result;
+  }
+
+  double threshold_;
+  double drift_;
+  std::map<std::pair<size_t, double>, double> critical_values_;
+};
+
+// A GPU that is always at its power cap is steady; one that is throttled on one side only is not.
+bool throttled_unequally(const Series& a, const Series& b) {
+  return std::abs(a.throttled_share() - b.throttled_share()) > 0.5;
+}
+
+}  // namespace
+
+std::string TimeRatio::subject() const {
+  return name.empty() ? fmt::format("{}, over {} case{}", operation, cases, cases == 1 ? "" : "s")
+                      : fmt::format("{} ({} L2)", name, kCacheNames[cache]);
+}
+
+std::string TimeRatio::figures() const {
+  return fmt::format("{:.3f} × the time{}", ratio,
+                     high > 0 ? fmt::format(" ({:.2f} to {:.2f})", low, high) : "");
+}
+
+std::vector<TimeRatio> judge_interleaved(const Report& report) {
+  std::vector<Evidence> cases;
+  for (const CaseResult& result : report.cases) {
+    if (!result.timing || !result.timing->against || result.timing->shares_gpu) continue;
+    for (const size_t cache : {kWarm, kCold}) {
+      const Series& own = result.timing->series[cache];
+      const Series& against = (*result.timing->against)[cache];
+      cases.push_back({{result.operation, result.name, cache},
+                       ratios_by_pass(own, against),
+                       {},
+                       throttled_unequally(own, against)});
+    }
+  }
+  return Judge(report.threshold, 0).run(cases);
+}
+
+std::vector<TimeRatio> judge_stored(const std::vector<TimedPair>& pairs, double threshold,
+                                    double drift) {
+  std::vector<Evidence> cases;
+  for (const auto& [before, now] : pairs) {
+    for (const size_t cache : {kWarm, kCold}) {
+      const Series& old_series = before->timing->series[cache];
+      const Series& new_series = now->timing->series[cache];
+      cases.push_back({{now->operation, now->name, cache},
+                       times_by_run(new_series),
+                       times_by_run(old_series),
+                       throttled_unequally(new_series, old_series)});
+    }
+  }
+  return Judge(threshold, drift).run(cases);
+}
+
+Json to_json(const TimeRatio& ratio) {
+  Json json = {{"operation", ratio.operation}};
+  if (ratio.name.empty()) {
+    json["cases"] = ratio.cases;
+  } else {
+    json["name"] = ratio.name;
+    json["cache"] = kCacheNames[ratio.cache];
+  }
+  json["ratio"] = short_number(ratio.ratio);
+  if (ratio.high > 0) json["interval"] = {short_number(ratio.low), short_number(ratio.high)};
+  json["verdict"] = kPaceNames[static_cast<size_t>(ratio.pace)];
+  return json;
+}
+
+}  // namespace moe

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "harness/report/result.hpp"
+
+namespace moe {
+
+inline constexpr size_t kMaxReportBytes = size_t{2} << 30U;
+
+// Unknown fields are ignored. Throws an input error that names the file and the cause.
+Report read_report(const std::string& path);
+
+// Several at once, on as many cores as there are.
+std::vector<Report> read_reports(const std::vector<std::string>& paths);
+
+}  // namespace moe

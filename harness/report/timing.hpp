@@ -1,0 +1,74 @@
+// Raw timings, and the figures that follow from them. Times are in microseconds for one call.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/cases/traffic.hpp"
+
+namespace moe {
+
+// The state of the L2 cache before a call. Arrays by cache are in this order.
+inline constexpr std::array<const char*, 2> kCacheNames{"warm", "cold"};
+inline constexpr size_t kWarm = 0;
+inline constexpr size_t kCold = 1;
+
+// Samples taken one after another.
+struct Round {
+  int run = 0;    // of --repeat
+  int pass = 0;   // over all cases; each has new worker processes
+  int calls = 1;  // in one sample, whose time is their mean
+  double cpu_us = 0;
+  std::vector<double> samples;
+  std::vector<int> throttled;  // indices of samples
+};
+
+// One implementation on one case, with one state of the cache.
+struct Series {
+  std::string launch;  // "graph", "blocked" or "plain"
+  std::vector<Round> rounds;
+
+  std::vector<double> samples() const;
+  std::vector<double> round_medians() const;
+  double median_us() const;
+  double noise() const;  // the deviation of the rounds' medians, over their median
+  double throttled_share() const;
+};
+
+// Counted by the simulator, for one call.
+struct WorkCount {
+  int64_t launches = 0;
+  int64_t warp_collectives = 0;
+};
+
+struct Timing {
+  bool simulated = false;
+  std::string clock;        // "events" or "wall"
+  bool shares_gpu = false;  // with another rank, which makes the time meaningless
+  bool settled = false;     // stopped by the rule on noise, and not by the budget
+  Traffic traffic;
+  std::optional<WorkCount> work;
+  std::array<Series, 2> series;
+  std::optional<std::array<Series, 2>> against;  // round i was taken next to round i of `series`
+  std::string against_problem;                   // why there is none
+};
+
+// The median over paired rounds of the first's time over the second's.
+double paired_ratio(const Series& own, const Series& against);
+
+// What the device can do at best, measured once in every pass.
+struct Limits {
+  std::vector<double> copy_gb_per_s;  // bytes read plus bytes written
+  std::array<std::vector<double>, 2> empty_launch_us;
+
+  bool empty() const { return copy_gb_per_s.empty(); }
+  void append(const Limits& more);
+  // The time of an empty launch or of copying as many bytes, whichever is longer.
+  double floor_us(double bytes, size_t cache) const;
+};
+
+inline double gb_per_s(double bytes, double microseconds) { return bytes / microseconds / 1e3; }
+
+}  // namespace moe

@@ -1,0 +1,117 @@
+// The timer table on a real GPU. Only nvcc builds this file; its twin is in
+// kernels/sim/runtime.cpp.
+#include <dlfcn.h>
+
+#include "kernels/cuda_runtime.cuh"
+
+namespace moe::kernels::gpu {
+namespace {
+
+__global__ void do_nothing() {}
+
+// It ends by itself, so no mistake of the host can leave the GPU stuck.
+__global__ void spin(int64_t cycles) {
+  for (const int64_t start = clock64(); clock64() - start < cycles;) {
+  }
+}
+
+// At a lower clock the delay only gets longer.
+constexpr double kHighestClock = 3e9;
+
+cudaEvent_t marks[2];
+
+const char* mark(int which, void* stream) {
+  if (marks[which] == nullptr) {
+    if (const char* error = text_of(cudaEventCreate(&marks[which]))) return error;
+  }
+  return text_of(cudaEventRecord(marks[which], as_stream(stream)));
+}
+
+const char* elapsed(double* seconds) {
+  float milliseconds = 0;
+  const cudaError_t status =
+      cudaEventElapsedTime(&milliseconds, marks[MOE_MARK_START], marks[MOE_MARK_STOP]);
+  *seconds = milliseconds * 1e-3;
+  return text_of(status);
+}
+
+const char* end_capture(void* stream, void** graph) {
+  cudaGraph_t captured = nullptr;
+  cudaGraphExec_t ready = nullptr;
+  cudaError_t status = cudaStreamEndCapture(as_stream(stream), &captured);
+  if (status == cudaSuccess) status = cudaGraphInstantiate(&ready, captured, 0);
+  if (captured != nullptr) cudaGraphDestroy(captured);
+  cudaGetLastError();  // or the next launch would report a failed capture
+  *graph = ready;
+  return text_of(status);
+}
+
+// NVML comes with the driver. Without it, no sample is flagged.
+class Throttle {
+ public:
+  Throttle() {
+    void* library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (library == nullptr) return;
+    const auto init = reinterpret_cast<int (*)()>(dlsym(library, "nvmlInit_v2"));
+    const auto find = reinterpret_cast<int (*)(const char*, void**)>(
+        dlsym(library, "nvmlDeviceGetHandleByPciBusId_v2"));
+    int ordinal = 0;
+    char bus[32] = {};
+    if (init == nullptr || find == nullptr || init() != 0 ||
+        cudaGetDevice(&ordinal) != cudaSuccess ||
+        cudaDeviceGetPCIBusId(bus, sizeof(bus), ordinal) != cudaSuccess ||
+        find(bus, &device_) != 0) {
+      return;
+    }
+    void* symbol = dlsym(library, "nvmlDeviceGetCurrentClocksEventReasons");
+    if (symbol == nullptr) symbol = dlsym(library, "nvmlDeviceGetCurrentClocksThrottleReasons");
+    reasons_ = reinterpret_cast<decltype(reasons_)>(symbol);
+  }
+
+  bool is_active() const {
+    // The power cap, a hardware slowdown, two thermal ones and the power brake; not idling.
+    constexpr unsigned long long kSlowdowns = 0x4 | 0x8 | 0x20 | 0x40 | 0x80;
+    unsigned long long active = 0;
+    return reasons_ != nullptr && reasons_(device_, &active) == 0 && (active & kSlowdowns) != 0;
+  }
+
+ private:
+  void* device_ = nullptr;
+  int (*reasons_)(void*, unsigned long long*) = nullptr;
+};
+
+}  // namespace
+
+const moe_timer& timer() {
+  static const moe_timer table = [] {
+    moe_timer calls{};
+    calls.struct_size = sizeof(calls);
+    calls.mark = mark;
+    calls.elapsed = elapsed;
+    calls.delay = [](double seconds, void* stream) {
+      return enqueue(stream, {1, 1}, spin, static_cast<int64_t>(seconds * kHighestClock));
+    };
+    calls.launch_empty = [](void* stream) { return enqueue(stream, {1, 1}, do_nothing); };
+    calls.copy_on_device = [](void* to, const void* from, size_t bytes, void* stream) {
+      return text_of(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, as_stream(stream)));
+    };
+    calls.begin_capture = [](void* stream) {
+      return text_of(cudaStreamBeginCapture(as_stream(stream), cudaStreamCaptureModeThreadLocal));
+    };
+    calls.end_capture = end_capture;
+    calls.launch_graph = [](void* graph, void* stream) {
+      return text_of(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), as_stream(stream)));
+    };
+    calls.release_graph = [](void* graph) {
+      cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(graph));
+    };
+    calls.is_throttled = [] {
+      static const Throttle throttle;
+      return throttle.is_active() ? 1 : 0;
+    };
+    return calls;
+  }();
+  return table;
+}
+
+}  // namespace moe::kernels::gpu
