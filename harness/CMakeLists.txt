@@ -27,6 +27,7 @@ list(FILTER sources EXCLUDE REGEX "mpi_module\\.cpp$")
 moe_unify(sources cpp)
 add_library(moe_harness STATIC ${sources} ${version_source} ${CMAKE_CURRENT_BINARY_DIR}/page.cpp)
 add_dependencies(moe_harness moe_version)
+target_compile_options(moe_harness PRIVATE -fopenmp-simd)
 target_include_directories(moe_harness SYSTEM PRIVATE ${MOE_RANDOM123_INCLUDE})
 target_link_libraries(moe_harness
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json

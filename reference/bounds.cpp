@@ -26,7 +26,11 @@ double relative_error_of_quotient(double denominator_error) {
 }
 
 Row exp_or_zero(const Row& exponents) {
-  return (exponents < -kLargestExponent - 100).select(0, exponents.min(kLargestExponent).exp());
+  constexpr double kLeast = -kLargestExponent - 100;
+  Row results;
+  exponentials(exponents.max(kLeast).min(kLargestExponent), 0, results);
+  if (exponents.minCoeff() < kLeast) results = (exponents < kLeast).select(0, results);
+  return results;
 }
 
 Row logistic(const Row& z) {
@@ -66,18 +70,13 @@ Bounded Arithmetic::operand(double value) const {
   return compute_.overflowing(Bounded::around(value, operand_error(value)));
 }
 
-// With no branch, so that the loop is vectorised.
-bool Arithmetic::holds_all(const Row& values) const {
-  uint64_t bits = 0;
-  for (const double value : values) bits |= std::bit_cast<uint64_t>(value);
-  const double least = compute_.least_normal;
-  return compute_.has_digits_for(std::bit_cast<double>(bits)) &&
-         (values.size() == 0 || values.abs().minCoeff() >= least ||
-          (values == 0 || values.abs() >= least).all());
+bool Arithmetic::holds_all(const RowSurvey& values) const {
+  return compute_.has_digits_for(values.all_digits) &&
+         values.least_nonzero_size >= compute_.least_normal;
 }
 
 Logits Arithmetic::operands(const Row& values) const {
-  if (holds_all(values)) return {values, Row::Zero(values.size())};
+  if (holds_all(survey(values))) return {values, Row::Zero(values.size())};
   return {values, values.unaryExpr([this](double value) { return operand_error(value); })};
 }
 
@@ -169,21 +168,19 @@ double Arithmetic::common_error(double terms, double log_sum_exp) const {
          compute_.unit * std::min(std::abs(log_sum_exp), kLargestUnshifted);
 }
 
-bool Arithmetic::is_mild(const Row& logits) const {
-  const Row::Scalar total = logits.sum();  // NaN hides from a maximum
-  return low_unit_ == 0 && std::isfinite(total) && logits.abs().maxCoeff() <= kLargestMild &&
+bool Arithmetic::is_mild(const RowSurvey& logits) const {
+  return low_unit_ == 0 && !logits.has_nan && logits.largest_size <= kLargestMild &&
          holds_all(logits);
 }
 
-Scores Arithmetic::mild_softmax(const Row& logits, const Row& numerators,
-                                std::span<const int64_t> chosen) const {
-  const double largest = logits.maxCoeff();
-  const double sum = numerators.sum();
-  const double base = numerator_error(sum);
+Scores Arithmetic::mild_softmax(const Row& logits, double largest, const Row& numerators,
+                                const Exponentials& sums, std::span<const int64_t> chosen) const {
   constexpr double kPerArgument = kUnit + kExpErrorPerArgument;
+  const double sum = sums.sum;
+  const double base = numerator_error(sum);
   const auto slack = base + kPerArgument * (largest - logits).max(logits.abs());
   // exp(±slack) is 1 ± slack + slack² / 2, as slack is below 1e-4.
-  const double first_order = (numerators * slack).sum();
+  const double first_order = base * sum + kPerArgument * sums.sum_by_argument;
   const double second_order = first_order * first_order / sum / 2;
   const double common = common_error(static_cast<double>(logits.size()), largest + std::log(sum));
 
@@ -311,7 +308,7 @@ WeightedSum Arithmetic::weighted_sum(const Row& weights, const Matrix& rows) con
     value += weights[j] * row;
     exact_magnitude += weight * row.abs();
     magnitude += most_weight * row.abs();
-    if (!holds_all(row)) magnitude += most_weight * operands(row).error;
+    if (!holds_all(survey(row))) magnitude += most_weight * operands(row).error;
     largest_operand = largest_operand.max(row.abs().max(weight));
   }
   // Each product and each addition may underflow.

@@ -6,10 +6,10 @@
 #include <span>
 
 #include "reference/interval.hpp"
+#include "reference/row_passes.hpp"
 
 namespace moe::reference {
 
-using Row = Eigen::ArrayXd;
 using Matrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
 struct BoundedRow {
@@ -90,10 +90,10 @@ class Arithmetic {
   // The logits may hold -inf, but not only -inf.
   Scores softmax(const Logits& logits) const;
   // Whether `compute` is f32 and holds the logits, and their errors are small enough to be linear.
-  bool is_mild(const Row& logits) const;
+  bool is_mild(const RowSurvey& logits) const;
   // For mild logits: what `softmax` gives the chosen, from the numerators exp(z - max) of all.
-  Scores mild_softmax(const Row& logits, const Row& numerators,
-                      std::span<const int64_t> chosen) const;
+  Scores mild_softmax(const Row& logits, double largest, const Row& numerators,
+                      const Exponentials& sums, std::span<const int64_t> chosen) const;
   Scores sigmoid(const Logits& logits) const;
   Scores identity(const Logits& logits) const;
 
@@ -111,7 +111,7 @@ class Arithmetic {
   Bounded scaled_sum(const Bounded& sum, double terms, double scale) const;
 
  private:
-  bool holds_all(const Row& values) const;
+  bool holds_all(const RowSurvey& values) const;
   // The errors of a softmax: of every numerator's exponent, and of the factor common to the row.
   double numerator_error(double sum) const;
   double common_error(double terms, double log_sum_exp) const;

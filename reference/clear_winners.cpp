@@ -53,21 +53,23 @@ bool ClearWinners::beat_the_rest(std::span<const int64_t> chosen) {
 std::optional<std::vector<Bounded>> ClearWinners::weights(const Row& logits,
                                                           std::span<const int64_t> chosen) {
   const bool softmax = rules_.scoring == Scoring::kSoftmax;
-  if (rules_.softcap > 0 || rules_.scoring == Scoring::kIdentity || !arithmetic_.is_mild(logits))
-    return std::nullopt;
+  if (rules_.softcap > 0 || rules_.scoring == Scoring::kIdentity) return std::nullopt;
+  const RowSurvey seen = survey(logits);
+  if (!arithmetic_.is_mild(seen)) return std::nullopt;
+  const Exponentials sums = exponentials(logits, softmax ? seen.largest : 0, numerators_);
   if (softmax) {
-    numerators_ = (logits - logits.maxCoeff()).exp();
-    keys_ = numerators_ * (1 / numerators_.sum()) + bias_;
+    keys_ = numerators_ * (1 / sums.sum) + bias_;
   } else {
-    keys_ = 1 / (1 + (-logits).exp()) + bias_;
+    keys_ = numerators_ / (1 + numerators_) + bias_;
   }
   if (!beat_the_rest(chosen)) return std::nullopt;
 
   slots_.resize(chosen.size());
   std::iota(slots_.begin(), slots_.end(), 0);
   chosen_bias_ = bias_(chosen);
-  const Scores scores = softmax ? arithmetic_.mild_softmax(logits, numerators_, chosen)
-                                : arithmetic_.sigmoid(arithmetic_.operands(logits(chosen)));
+  const Scores scores =
+      softmax ? arithmetic_.mild_softmax(logits, seen.largest, numerators_, sums, chosen)
+              : arithmetic_.sigmoid(arithmetic_.operands(logits(chosen)));
   return TopkWeights(arithmetic_, rules_, scores, chosen_bias_).of(slots_);
 }
 

@@ -83,6 +83,7 @@ std::vector<Bounded> TopkWeights::of(std::span<const int64_t> chosen) const {
 
 std::vector<Bounded> TopkWeights::renormalized(std::span<const int64_t> chosen) const {
   std::vector<Bounded> parts;
+  parts.reserve(chosen.size());
   double least_sum = 0;
   for (const int64_t e : chosen) {
     const double recovery = arithmetic_.recovery_error(scores_.full[e], bias_[e]);
@@ -91,6 +92,7 @@ std::vector<Bounded> TopkWeights::renormalized(std::span<const int64_t> chosen) 
   }
   const std::vector<Bounded> rests = sums_of_others(parts);
   std::vector<Bounded> weights;
+  weights.reserve(chosen.size());
   for (size_t slot = 0; slot < chosen.size(); ++slot) {
     Bounded weight =
         arithmetic_.share(parts[slot], rests[slot], static_cast<double>(chosen.size()));

@@ -49,8 +49,9 @@ done
 # It loads only where the machine has the same MPI, and nothing else needs it.
 if [[ -f $root/build/libmoe-conform-mpi.so ]]; then cp "$root/build/libmoe-conform-mpi.so" "$bundle/lib/"; fi
 install "$root/scripts/bundle/launcher" "$bundle/moe-conform"
-install "$root/scripts/bundle/gpu-check.sh" "$bundle/"
-cp -r "$root/README.md" "$root/docs" "$root/include" "$bundle/"
+install "$root"/scripts/{nightly.sh,bundle/gpu-check.sh,bundle/peer-bench.py} "$bundle/"
+install -D -m 644 -t "$bundle/peer_bench" "$root"/scripts/bundle/peer_bench/*.py
+cp -r "$root/README.md" "$root/docs" "$root/include" "$root/results" "$bundle/"
 
 tar -C "$staging" --owner=0 --group=0 -czf "$staging/archive" moe-conform-bundle
 bytes=$(stat -c %s "$staging/archive")

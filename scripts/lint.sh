@@ -20,7 +20,8 @@ clang-format-19 --dry-run --Werror "${sources[@]}"
 "$venv/bin/ruff" format -q --check .
 "$venv/bin/ruff" check -q .
 "$venv/bin/mypy"
-shellcheck -x .ci/run scripts/*.sh scripts/bundle/*
+shellcheck -x .ci/run scripts/*.sh scripts/bundle/{launcher,*.sh}
+"$venv/bin/actionlint"
 
 # Kernels are linted as the simulator builds them.
 build build all

@@ -76,9 +76,13 @@ class Session {
       print_error("interrupted before the first case");
       return conclude();
     }
-    const Report blank = report_;
+    Report blank = report_;
     run_once(0, report_);
-    for (int run = 1; run < options_.repeat && report_.complete(); ++run) {
+    // A whole level is too long to repeat just for the timings' sake.
+    if (options_.selection.bench)
+      std::erase_if(list_.jobs, [](const Job& job) { return !job.load_fresh; });
+    blank.selected = list_.jobs.size();
+    for (int run = 1; run < options_.repeat && report_.complete() && blank.selected > 0; ++run) {
       print_line(fmt::format("run {} of {}", run + 1, options_.repeat));
       Report next = blank;
       run_once(run, next);

@@ -123,8 +123,10 @@ std::optional<DType> from_plugin(moe_dtype dtype) {
 
 void decode(DType dtype, const std::byte* from, std::span<double> to) {
   with_storage(dtype, [&]<class T>(T) {
+    double* values = to.data();
+#pragma omp simd
     for (size_t i = 0; i < to.size(); ++i) {
-      to[i] = static_cast<double>(load<T>(from + i * sizeof(T)));
+      values[i] = static_cast<double>(load<T>(from + i * sizeof(T)));
     }
   });
 }

@@ -40,7 +40,7 @@ std::string timing_line(const Report& report, const CaseResult& result) {
       report.limits.empty()
           ? "-"
           : fmt::format("{:.1f}%", 100 * report.limits.floor_us(bytes, kCold) / cold_us);
-  return fmt::format("{}{:>9.4g}{:>8}  {}{}", line, gb_per_s(bytes, cold_us), share, result.name,
+  return fmt::format("{}{:>10.4g}{:>8}  {}{}", line, gb_per_s(bytes, cold_us), share, result.name,
                      timing_notes(timing));
 }
 
@@ -76,7 +76,7 @@ void print_timings(const Report& report) {
   for (const char* cache : {"warm L2", "cold L2"}) {
     head += fmt::format("{:>10}{:>7}{}", cache, "noise", report.against ? "  ratio" : "");
   }
-  print_line(fmt::format("{}{:>9}{:>8}  case", head, "GB/s", "floor"));
+  print_line(fmt::format("{}{:>10}{:>8}  case", head, "GB/s", "floor"));
   for (const CaseResult& result : report.cases) {
     if (is_timed(result)) print_line(timing_line(report, result));
   }

@@ -42,8 +42,9 @@ void check_skip(const Problem& problem, const Step& step, size_t rank, bool skip
 void check_elements(const Problem& problem, const Step& step, size_t rank, const Values& wanted,
                     FloatOutput output) {
   for (int64_t i = 0; i < problem.parameters(); ++i) {
-    output.check(step.index * problem.parameters() + i, wanted[i],
-                 problem.parameter_place(rank, step.index, i));
+    const double got = output.tensor().real(step.index * problem.parameters() + i);
+    if (!output.admits(got, wanted[i]))
+      output.fail(got, wanted[i], problem.parameter_place(rank, step.index, i));
   }
 }
 

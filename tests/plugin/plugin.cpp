@@ -1,14 +1,21 @@
 #include <unistd.h>
 
+#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <stdexcept>
+#include <string>
 
 #include "tests/plugin/variant.hpp"
 
 namespace variants {
 namespace {
+
+using Clock = std::chrono::steady_clock;
+
+int calls_since_prepare = 0;
 
 size_t bytes_of(const moe_tensor& tensor) {
   size_t bytes = tensor.dtype.bits / 8;
@@ -42,6 +49,7 @@ void write_astray(const moe_call& call) {
 }
 
 int prepare(moe_call* call) {
+  calls_since_prepare = 0;
   if (plays("declines") || (plays("rank_declines") && call->rank == 1)) {
     return moe_report(call, MOE_DECLINED, "not today");
   }
@@ -85,11 +93,38 @@ int compute(const moe_call& call) {
   return operation == "combine" ? run_combine(call) : run_exchange(call);
 }
 
+// A slowed copy does the same work as `plain`, and then waits for a share of that time.
+void slow_down(const moe_call& call, Clock::time_point start) {
+  static const double percent = [] {
+    const char* given = std::getenv("MOE_TEST_SLOWDOWN");
+    return given != nullptr ? std::strtod(given, nullptr) : 20;
+  }();
+  const auto now = Clock::now();
+  const bool slowed = variant_name() == std::string("slower_") + call.operation;
+  const auto end = now + (now - start) * (slowed ? percent / 100 : 0);
+  while (Clock::now() < end) {
+  }
+  if (plays("slow_rank") && call.rank == 1) usleep(3000);
+}
+
+// Calls are counted in a file, as each run has new processes.
+bool is_second_call() {
+  const char* path = std::getenv("MOE_TEST_COUNTER");
+  return path != nullptr &&
+         (std::ofstream(path, std::ios::app) << '.' << std::flush).tellp() % 2 == 0;
+}
+
 int run(const moe_call* call) {
+  const auto start = Clock::now();
+  const bool repeated = calls_since_prepare++ > 0;
+  if (plays("remembers") && repeated) return MOE_OK;
+  if (plays("crashes_when_repeated") && repeated) std::abort();
+  if (plays("flaky") && is_second_call()) return MOE_OK;
   misbehave(*call);
   if (plays("writes_nothing")) return MOE_OK;
   const int status = compute(*call);
   write_astray(*call);
+  slow_down(*call, start);
   return status;
 }
 

@@ -1,9 +1,12 @@
 #include "tests/plugin/variant.hpp"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdlib>
+#include <filesystem>
 #include <numbers>
 #include <numeric>
 
@@ -23,11 +26,22 @@ float to_bfloat16(float value) {
 
 }  // namespace
 
-bool plays(std::string_view variant) {
-  static const std::string_view chosen = [] {
+const std::string& variant_name() {
+  static const std::string chosen = [] {
+    // A copy named VARIANT.variant plays that, so that one run can have two.
+    Dl_info library{};
+    dladdr(reinterpret_cast<void*>(&to_bfloat16), &library);
+    const std::filesystem::path path = library.dli_fname;
+    if (path.extension() == ".variant") return path.stem().string();
     const char* name = std::getenv("MOE_TEST_VARIANT");
-    return name != nullptr ? name : "plain";
+    return std::string(name != nullptr ? name : "plain");
   }();
+  return chosen;
+}
+
+bool plays(std::string_view variant) {
+  static const std::string chosen =
+      variant_name().starts_with("slower_") ? "plain" : variant_name();
   return variant == chosen;
 }
 

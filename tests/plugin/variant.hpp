@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <random>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -11,6 +12,8 @@
 
 namespace variants {
 
+const std::string& variant_name();
+// `slower_OPERATION` plays `plain`.
 bool plays(std::string_view variant);
 
 // A tensor of any dtype and strides, by row and column. A vector is one row.
