@@ -1,0 +1,1 @@
+"""The parts of peer-bench.py. They need only PyTorch and the standard library."""
