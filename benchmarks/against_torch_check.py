@@ -35,7 +35,7 @@ def time_torch() -> float:
 
 
 def time_ours() -> float:
-    command = [BENCHMARK, "--benchmark_filter=judge/topk.*k=8,bias", "--benchmark_format=json"]
+    command = [str(BENCHMARK), "--benchmark_filter=judge/topk.*k=8,bias", "--benchmark_format=json"]
     result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     return float(result["benchmarks"][0]["real_time"])
 

@@ -50,7 +50,7 @@ done
 if [[ -f $root/build/libmoe-conform-mpi.so ]]; then cp "$root/build/libmoe-conform-mpi.so" "$bundle/lib/"; fi
 install "$root/scripts/bundle/launcher" "$bundle/moe-conform"
 install "$root"/scripts/{nightly.sh,bundle/gpu-check.sh,bundle/peer-bench.py} "$bundle/"
-install -D -m 644 -t "$bundle/peer_bench" "$root"/scripts/bundle/peer_bench/*.py
+tar -C "$root/scripts/bundle" --exclude __pycache__ -c peer_bench | tar -C "$bundle" -x
 cp -r "$root/README.md" "$root/docs" "$root/include" "$root/results" "$bundle/"
 
 tar -C "$staging" --owner=0 --group=0 -czf "$staging/archive" moe-conform-bundle

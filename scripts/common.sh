@@ -4,6 +4,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/build/venv
+conda=$root/build/conda
 
 say() { printf '%s\n' "$*" >&2; }
 
@@ -48,6 +49,17 @@ need_venv() {
   python3 -m venv "$venv"
   "$venv/bin/python" -m pip install -q --disable-pip-version-check -r "$requirements" >&2
   cp "$requirements" "$venv/requirements.txt"
+}
+
+# PyTorch for the CPU and actionlint, which Debian lacks. Returns 1 where there is no micromamba.
+need_conda_tools() {
+  local packages=(actionlint=1.7 pytorch-cpu=2.10)
+  [[ $(cat "$conda/packages" 2>/dev/null) == "${packages[*]}" ]] && return
+  command -v micromamba >/dev/null || return 1
+  say "Installing from conda-forge into build/conda: ${packages[*]}"
+  rm -rf "$conda"
+  micromamba create -q -y -p "$conda" --override-channels -c conda-forge "${packages[@]}" >&2 || exit 3
+  echo "${packages[*]}" >"$conda/packages"
 }
 
 # build FOLDER TARGET [CMAKE_OPTION...]. Warnings are errors only in CI.

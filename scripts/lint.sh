@@ -21,11 +21,15 @@ clang-format-19 --dry-run --Werror "${sources[@]}"
 "$venv/bin/ruff" check -q .
 "$venv/bin/mypy"
 shellcheck -x .ci/run scripts/*.sh scripts/bundle/{launcher,*.sh}
-"$venv/bin/actionlint"
+if need_conda_tools; then
+  "$conda/bin/actionlint" .github/workflows/*.yml
+else
+  say "There is no micromamba to install actionlint with, so the workflow is not checked."
+fi
 
 # Kernels are linted as the simulator builds them.
 build build all
-find build -path build/sanitize -prune -o -name 'UnifiedSource_*.cpp' -print0 |
+find build \( -path build/sanitize -o -path build/conda \) -prune -o -name 'UnifiedSource_*.cpp' -print0 |
   cat - <(printf '%s\0' main.cpp benchmarks/*.cpp examples/*.c harness/mpi/mpi_module.cpp \
     kernels/module.cpp tests/nccl_stand_in/nccl.cpp) |
   xargs -0 -n 1 -P "$(nproc)" clang-tidy-19 -p build --quiet --config-file=.clang-tidy

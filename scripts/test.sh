@@ -6,7 +6,13 @@ source "$(dirname "$0")/common.sh"
 cd "$root"
 
 need_build_packages
+need_packages chromium fonts-dejavu-core
 need_venv
+if need_conda_tools; then
+  export MOE_TORCH_PYTHON=${MOE_TORCH_PYTHON:-$conda/bin/python}
+else
+  say "There is no micromamba to install PyTorch with. Its tests run if MOE_TORCH_PYTHON names a Python that has it."
+fi
 build build all
 build/tests/unit_tests --gtest_brief=1
 

@@ -172,7 +172,7 @@ class Parser {
     app.add_flag("--bench", selection.bench, "Take the benchmark cases, and time those that pass");
     add_field(
         app, Field::choice("--bench-size", {kBenchSizes.begin(), kBenchSizes.end()}), "small|large",
-        "Which of them [large on a GPU, else small]",
+        "Which of them [a run: large on a GPU, else small; otherwise both]",
         [&selection](const Value& value) { selection.bench_size = std::get<std::string>(value); });
   }
 

@@ -128,8 +128,9 @@ std::string valid_utf8(std::string_view text) {
     size_t length =
         std::ranges::find_if(text, [](unsigned char c) { return c >= 0x80; }) - text.begin();
     if (length == 0) length = printable_length(text);
-    // Controls from U+0080 are valid, though not printable.
+    // These are valid, though not printable.
     if (length == 0 && text.size() > 1 && text[0] == '\xC2' && (text[1] & 0xC0) == 0x80) length = 2;
+    if (text.starts_with("\xEF\xBF\xBE") || text.starts_with("\xEF\xBF\xBF")) length = 3;
     valid += length > 0 ? text.substr(0, length) : "\xEF\xBF\xBD";
     text.remove_prefix(std::max<size_t>(length, 1));
   }

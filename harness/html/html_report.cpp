@@ -21,12 +21,22 @@ extern const char* const js;
 
 namespace {
 
+// Reports of one device form a trend. Two plug-ins may share a name, and shards must not hide
+// each other.
+std::string page_device(const Report& report) {
+  const ImplementationInfo& about = report.implementation;
+  std::string device = about.device_key();
+  if (!about.path.empty()) device += " " + about.path.substr(about.path.rfind('/') + 1);
+  if (report.shard) device += fmt::format(", shard {}/{}", report.shard->index, report.shard->count);
+  return device;
+}
+
 Json page_run(const Report& report) {
   const ImplementationInfo& about = report.implementation;
   const Environment& environment = report.environment;
   return {
       {"file", printable(report.source)},
-      {"device", printable(about.device_key())},
+      {"device", printable(page_device(report))},
       {"simulated", about.simulated},
       {"gpu", about.gpu.has_value()},
       {"cpu", printable(environment.cpu)},
@@ -81,7 +91,7 @@ Json page_data(const std::vector<Report>& reports) {
       const auto [place, is_new] = places.emplace(keys[i], cases.size());
       if (is_new) {
         cases.push_back({{"name", printable(keys[i])},
-                         {"suite", printable(result.suite)},
+                         
                          {"operation", printable(result.operation)},
                          {"results", Json::array_t(reports.size())}});
       }
