@@ -12,6 +12,7 @@ namespace {
 
 // A pass is the unit of the statistics, so even a slow case gets the least number.
 constexpr int kLeastPasses = 5;
+constexpr int kLeastPassesAgainst = 8;  // a verdict needs more than a median does
 constexpr int kPlannedPasses = 8;
 constexpr int kMostPasses = 12;
 constexpr int kRoundsInVisit = 5;  // one to warm up, and two for each state of the cache
@@ -84,6 +85,7 @@ class CaseTimer {
     }
     const auto start = Clock::now();
     if (pass == 0) plan(sides, data);
+    for (RoundRequest& request : requests_) request.core = pass;
     for (size_t side = 0; side < side_count(); ++side) {
       require(side, sides[side]->time(requests_[kWarm]));
     }
@@ -139,7 +141,7 @@ class CaseTimer {
   bool has_enough(int passes) {
     timing_.settled =
         is_settled(timing_.series) && (!timing_.against || is_settled(*timing_.against));
-    return passes >= kLeastPasses &&
+    return passes >= (timing_.against ? kLeastPassesAgainst : kLeastPasses) &&
            (timing_.settled || passes == kMostPasses || seconds_ >= settings_.seconds_a_case);
   }
 

@@ -23,6 +23,21 @@ int usable_cores() {
   return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
+void move_to_core(int number) {
+  cpu_set_t usable;
+  if (sched_getaffinity(0, sizeof(usable), &usable) != 0) return;
+  int core = -1;
+  for (int left = number % CPU_COUNT(&usable); left >= 0;) {
+    ++core;
+    if (CPU_ISSET(core, &usable)) --left;
+  }
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(core, &one);
+  sched_setaffinity(0, sizeof(one), &one);
+  sched_setaffinity(0, sizeof(usable), &usable);
+}
+
 BusyCore::BusyCore() { ++busy_cores; }
 BusyCore::~BusyCore() { --busy_cores; }
 

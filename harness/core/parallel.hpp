@@ -8,6 +8,9 @@ namespace moe {
 
 int usable_cores();  // within the process's affinity
 
+// Moves this thread to one of the usable cores, counted round, but leaves it free to move on.
+void move_to_core(int number);
+
 // Marks one core as taken while it lives.
 class BusyCore {
  public:

@@ -18,6 +18,12 @@ double mean(const std::vector<double>& values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
+double middle_mean(std::vector<double> values) {
+  std::ranges::sort(values);
+  const auto quarter = std::ssize(values) / 4;
+  return mean({values.begin() + quarter, values.end() - quarter});
+}
+
 double squared_spread(const std::vector<double>& values) {
   const double centre = mean(values);
   double sum = 0;

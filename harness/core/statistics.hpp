@@ -9,6 +9,9 @@ double quantile(std::vector<double> values, double share);
 inline double median(std::vector<double> values) { return quantile(std::move(values), 0.5); }
 double mean(const std::vector<double>& values);
 
+// The mean without the lowest and the highest quarter.
+double middle_mean(std::vector<double> values);
+
 // The sum of squared distances from the mean.
 double squared_spread(const std::vector<double>& values);
 

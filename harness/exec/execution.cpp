@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "harness/core/errors.hpp"
+#include "harness/core/parallel.hpp"
 
 namespace moe {
 namespace {
@@ -141,6 +142,8 @@ Outcome Execution::run(Communicator* communicator) {
 }
 
 Outcome Execution::time(Communicator* communicator, const RoundRequest& request) {
+  // Cores of a shared machine differ in speed, so both sides of a ratio start on the same one.
+  move_to_core(request.core + task_.rank);
   Outcome outcome;
   outcome.timed = sampler_.run_round(workload(communicator), request);
   return outcome;

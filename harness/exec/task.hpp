@@ -60,6 +60,7 @@ struct RoundRequest {
   bool cold = false;
   int samples = 1;
   int calls = 1;  // in each
+  int core = 0;   // of rank 0; the other ranks take the next ones
 };
 
 struct RoundResult {

@@ -229,12 +229,14 @@ Outcome decode_outcome(const Message& message) {
 }
 
 Message encode(const RoundRequest& request) {
-  return {Message::Kind::kRound, pack({request.cold, request.samples, request.calls}), {}};
+  return {Message::Kind::kRound,
+          pack({request.cold, request.samples, request.calls, request.core}),
+          {}};
 }
 
 RoundRequest decode_round_request(const Message& message) {
   const Json json = unpack(message.header);
-  return {json.at(0), json.at(1), json.at(2)};
+  return {json.at(0), json.at(1), json.at(2), json.at(3)};
 }
 
 Message encode(const Limits& limits) {

@@ -52,19 +52,19 @@ ByUnit ratios_by_pass(const Series& own, const Series& against) {
 }
 
 // The mean of many rows in each unit, so that what they suffer together counts as noise once.
-// Rows may lack units, so each contributes its distance from its own mean.
+// Rows may lack units, so each contributes its distance from its own centre.
 ByUnit pooled(const std::vector<const ByUnit*>& rows) {
   std::map<Unit, std::vector<double>> distances;
   double total = 0;
   for (const ByUnit* row : rows) {
-    const double centre = mean(values_of(*row));
+    const double centre = middle_mean(values_of(*row));
     total += centre;
     for (const auto& [unit, value] : *row) distances[unit].push_back(value - centre);
   }
   ByUnit result;
   for (const auto& [unit, values] : distances) {
     if (2 * values.size() >= rows.size())
-      result[unit] = total / static_cast<double>(rows.size()) + mean(values);
+      result[unit] = total / static_cast<double>(rows.size()) + middle_mean(values);
   }
   return result;
 }
