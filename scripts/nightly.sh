@@ -68,7 +68,7 @@ verdict=0
 shown=("$report")
 if [[ -e $baseline ]]; then
   "$program" compare "$baseline" "$report" --json "$out/comparison.json" --markdown "$out/comparison.md" \
-    ${compare_options[@]+"${compare_options[@]}"} || verdict=$?
+    --junit "$out/junit.xml" ${compare_options[@]+"${compare_options[@]}"} || verdict=$?
   ((verdict > 1)) || shown=("$baseline" "$report")
 fi
 "$program" report "${shown[@]}" --html "$out/report.html"
@@ -79,9 +79,12 @@ elif $accept; then
   grep -q '^  "complete": true' "$report" || stop 1 "the run is incomplete, so it cannot be a baseline"
   mkdir -p "$baselines" && cp "$report" "$baseline.new" && mv "$baseline.new" "$baseline" || exit 2
   echo "This run is now the baseline: $baseline"
+  ((repeat >= 3)) || echo "It has fewer than 3 runs, so it will NOT gate times."
   ((status == 0)) || echo "It has failing cases. They will be listed, but will not fail a later night."
 elif [[ ! -e $baseline ]]; then
   stop $((status == 0 ? 2 : 1)) "there is no baseline $baseline, so nothing was compared; --accept makes one"
+elif ((verdict == 0)) && ! grep -q '^    "unexpected_pass": 0' "$report"; then
+  stop 1 "a case passed under a strict waiver"
 else
   exit $verdict
 fi

@@ -198,6 +198,11 @@ def test_bad_usage_is_named(arguments, message):
     assert message in run.err
 
 
+def test_google_benchmarks_environment_changes_nothing():
+    run = judge(*BENCH, "--filter", TINY, env=environment(BENCHMARK_LIST_TESTS="true"))
+    assert run.cases[0]["timing"]["warm"]["median"] > 0
+
+
 def test_an_interrupt_while_timing_leaves_an_incomplete_report(tmp_path):
     path = tmp_path / "report.json"
     command = [PROGRAM, "--bench", "--bench-time", "100", "--suite", "gates", "--json", path]

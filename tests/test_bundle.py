@@ -61,3 +61,12 @@ def test_gpu_check_collects_reports_and_heeds_the_sanitizer(bundle, tmp_path, re
     for name in ("quick.json", "memcheck.json", "racecheck.json", "synccheck.json"):
         (tmp_path / name).write_bytes(files[name])
         assert read_report(tmp_path / name)["summary"]["pass"] > 0
+
+
+def test_its_nightly_script_keeps_baselines_beside_it(bundle, tmp_path):
+    options = ("--impl", "cuda-sim", "--filter", TINY, "--bench-time", 0.01, "--threshold", 1000)
+    for more in (["--accept"], []):
+        run = call(*options, *more, program=bundle / "nightly.sh", cwd=tmp_path)
+        assert run.code == 0, run.err
+    assert len(read_report(bundle / "results/cuda-sim.json")["cases"]) == 1
+    assert call("--help", program=bundle / "peer-bench.py").code == 0

@@ -161,7 +161,8 @@ def test_separate_runs_merge_into_one_baseline(tmp_path):
     assert merge(tmp_path, runs, "--repeats").code == 0
     [case] = read_report(tmp_path / "merged.json")["cases"]
     assert {entry["run"] for entry in case["timing"]["cold"]["rounds"]} == {0, 1, 2}
-    assert "same run" in merge(tmp_path, [runs[0], runs[0]], "--repeats").err
+    both = read_report(tmp_path / "merged.json")
+    assert "same run" in merge(tmp_path, [both, runs[1]], "--repeats").err
     assert "not repeats" in merge(tmp_path, [runs[0], edited(runs[1], name="x")], "--repeats").err
 
 
@@ -189,6 +190,8 @@ def test_the_nightly_script_from_no_baseline_to_a_regression(tmp_path):
     assert json.loads((out / "comparison.json").read_text())["times_gated"]
     assert night("bias_in_weights", *mine).code == 1
     assert "1 regression" in (out / "comparison.md").read_text()
+    assert "regression: " in (out / "junit.xml").read_text()
+    assert night("plain", *mine, *waive(tmp_path, {"pattern": TINY})).code == 1
     assert night("declines", *mine, "--accept").code == 2
     assert night("plain").code == 3  # --impl cuda never falls back
     assert list(out.iterdir()) == [] and baseline.read_bytes() == accepted

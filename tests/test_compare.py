@@ -147,15 +147,29 @@ def test_noise_that_a_whole_run_shares_raises_no_alarm(tmp_path, timed):
 
 def test_a_baseline_of_one_run_does_not_gate_time(tmp_path, timed):
     run = compare(tmp_path, with_times(timed, 1, 1), with_times(timed, 5, 2, factor=slower(3)))
-    assert run.code == 0 and "make it with --repeat" in run.out
+    assert run.code == 0 and "make it with --repeat" in run.out and "NOT gated" in run.out
 
 
-def test_throttling_on_one_side_is_too_noisy(tmp_path, timed):
-    new = with_times(timed, 5, 2, factor=slower(1.5))
+@pytest.mark.parametrize(("bandwidth", "verdict"), [(0.8, "too_noisy"), (1.25, "slower")])
+def test_only_a_slower_machine_excuses_a_slowdown(tmp_path, timed, bandwidth, verdict):
+    new = with_times(timed, 5, 2, factor=slower(1.2))
+    copy = new["limits"]["copy_gb_per_s"]
+    copy["samples"] = [sample * bandwidth for sample in copy["samples"]]
+    assert verdicts(compare(tmp_path, with_times(timed, 5, 1), new))["combine"] == verdict
+
+
+def test_a_lost_timing_is_named(tmp_path, timed):
+    run = compare(tmp_path, timed, edited(timed, timing=None))
+    assert subjects(run, "lost_timings") == [timed["cases"][0]["name"]]
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.5, "too_noisy"), (3, "slower")])
+def test_throttling_on_one_side_excuses_only_so_much(tmp_path, timed, factor, verdict):
+    new = with_times(timed, 5, 2, factor=slower(factor))
     for case in new["cases"]:
         for entry in case["timing"]["warm"]["rounds"] + case["timing"]["cold"]["rounds"]:
             entry["throttled"] = [0]
-    assert verdicts(compare(tmp_path, with_times(timed, 5, 1), new))["combine"] == "too_noisy"
+    assert verdicts(compare(tmp_path, with_times(timed, 5, 1), new))["combine"] == verdict
 
 
 def test_other_gpus_are_shown_and_gate_only_if_asked(tmp_path, timed):

@@ -125,3 +125,8 @@ def test_the_program_starts_without_mpi(tmp_path):
     assert call("--filter", PAIR, program=alone).code == 0
     assert "MPI       cannot run" in call("devices", program=alone).out
     assert call("--transport", "mpi", program=alone).code == 3
+
+
+def test_a_case_is_timed_across_processes():
+    [case] = launched(2, "--bench", "--bench-time", 0.01, "--filter", PAIR).cases
+    assert case["transport"] == "mpi" and case["timing"]["warm"]["median"] > 0

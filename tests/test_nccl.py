@@ -92,3 +92,12 @@ def test_a_rank_that_skips_the_exchange_is_a_timeout_that_says_who_waited(tmp_pa
     assert run.statuses == ["timeout"]
     assert run.cases[0]["reason"].startswith("rank 1: NCCL was aborted")
     assert run.cases[0]["reason"].endswith("ranks that had finished: 0")
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_collectives_are_timed_on_nccl_and_a_shared_gpu_is_marked(tmp_path, gpus):
+    bench = ("--bench", "--bench-time", 0.01, "--transport", "nccl", "--filter", PAIR)
+    [case] = on_nccl(tmp_path, *bench, gpus=gpus).cases
+    assert (case["status"], case["transport"]) == ("pass", "nccl")
+    assert case["timing"]["cold"]["bus_gb_per_s"] > 0
+    assert case["timing"].get("shares_gpu", False) == (gpus == 1)

@@ -60,8 +60,7 @@ double drive(int iterations, const std::function<double()>& sample) {
 
 }  // namespace
 
-Sampler::Sampler(const Device& device)
-    : device_(device), timer_(device.runtime().timer), delay_seconds_(kLeastDelaySeconds) {}
+Sampler::Sampler(const Device& device) : device_(device), timer_(device.runtime().timer) {}
 
 Sampler::~Sampler() {
   for (const auto& entry : graphs_) {
@@ -85,7 +84,7 @@ void* Sampler::capture(const Workload& work, int calls) const {
 }
 
 void* Sampler::graph_of(const Workload& work, int calls) {
-  if (timer_ == nullptr || work.waits_inside || work.communicates) return nullptr;
+  if (timer_ == nullptr || work.waits_inside || work.line_up) return nullptr;
   if (graphs_.empty()) {
     work.enqueue();  // kernels load at their first launch, which must not be inside a capture
     work.wait();
@@ -102,25 +101,33 @@ void Sampler::flush_cache() {
   device_.fill(flushed_->data(), std::byte{++flushes_}, bytes);
 }
 
-// Returns the seconds of all the request's calls.
-double Sampler::sample(const Workload& work, const RoundRequest& request, void* graph) {
+Sampler::Sample Sampler::sample(const Workload& work, const RoundRequest& request, void* graph,
+                                double delay_seconds) {
   void* stream = device_.stream();
   if (request.cold) flush_cache();
-  if (timer_ == nullptr) device_.synchronize();
-  const auto start = Clock::now();
+  const auto began = Clock::now();
+  if (delay_seconds > 0) check_device(timer_->delay(delay_seconds, stream));
+  // Or the first rank to start would be timed waiting for the others.
+  if (work.line_up) work.line_up();
   if (timer_ != nullptr) {
-    if (!work.waits_inside) check_device(timer_->delay(delay_seconds_, stream));
     check_device(timer_->mark(MOE_MARK_START, stream));
+  } else {
+    work.wait();
   }
+  const auto start = Clock::now();
   if (graph != nullptr) check_device(timer_->launch_graph(graph, stream));
   for (int call = 0; graph == nullptr && call < request.calls; ++call) work.enqueue();
-  if (timer_ != nullptr) check_device(timer_->mark(MOE_MARK_STOP, stream));
-  // The next delay must outlast the host's enqueueing, or the device would wait for it.
-  delay_seconds_ = std::clamp(3 * seconds_since(start), kLeastDelaySeconds, kMostDelaySeconds);
+  const auto is_busy = device_.runtime().is_busy;
+  Sample result{
+      0, 0, graph != nullptr || delay_seconds == 0 || is_busy == nullptr || is_busy(stream) != 0};
+  if (timer_ != nullptr) {
+    check_device(timer_->mark(MOE_MARK_STOP, stream));
+    result.host_seconds = seconds_since(began);
+  }
   work.wait();
-  double seconds = seconds_since(start);
-  if (timer_ != nullptr) check_device(timer_->elapsed(&seconds));
-  return seconds;
+  result.seconds = seconds_since(start);
+  if (timer_ != nullptr) check_device(timer_->elapsed(&result.seconds));
+  return result;
 }
 
 WorkCount Sampler::work_so_far() const {
@@ -135,27 +142,33 @@ RoundResult Sampler::run_round(const Workload& work, const RoundRequest& request
   void* graph = graph_of(work, request.calls);
   RoundResult result;
   result.by_events = timer_ != nullptr;
-  result.launch = graph != nullptr                         ? "graph"
-                  : result.by_events && !work.waits_inside ? "blocked"
-                                                           : "plain";
 
-  // This one refills the cache, and lines the ranks up.
+  // This one refills the cache, and shows how long a delay must be to outlast the host.
   const WorkCount before = work_so_far();
-  sample(work, request, graph);
+  const double host_seconds = sample(work, request, graph, 0).host_seconds;
+  const bool delays = timer_ != nullptr && !work.waits_inside;
+  const double delay =
+      delays ? std::clamp(3 * host_seconds, kLeastDelaySeconds, kMostDelaySeconds) : 0;
   const WorkCount after = work_so_far();
   result.work = {(after.launches - before.launches) / request.calls,
                  (after.warp_collectives - before.warp_collectives) / request.calls};
 
   Round& round = result.round;
   round.calls = request.calls;
+  int queued_ahead = 0;
   const double cpu_seconds = drive(request.samples, [&] {
-    const double seconds = sample(work, request, graph);
+    const Sample taken = sample(work, request, graph, delay);
+    const double seconds = taken.seconds;
+    queued_ahead += delays && taken.queued_ahead ? 1 : 0;
     if (timer_ != nullptr && timer_->is_throttled != nullptr && timer_->is_throttled() != 0) {
       round.throttled.push_back(static_cast<int>(round.samples.size()));
     }
     round.samples.push_back(std::max(seconds * 1e6 / request.calls, kLeastMicroseconds));
     return seconds;
   });
+  result.launch = graph != nullptr                     ? "graph"
+                  : 2 * queued_ahead > request.samples ? "blocked"
+                                                       : "plain";
   round.cpu_us = cpu_seconds * 1e6 / request.calls / request.samples;
   return result;
 }

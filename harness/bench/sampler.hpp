@@ -15,7 +15,8 @@ struct Workload {
   std::function<void()> enqueue;  // one call
   std::function<void()> wait;
   bool waits_inside = false;  // then its launches cannot be queued ahead
-  bool communicates = false;
+  // Set if it communicates on a device: enqueues something that all ranks leave together.
+  std::function<void()> line_up = nullptr;
 };
 
 // Times a workload on a device, with the host's launch overhead kept out where that is possible.
@@ -36,14 +37,20 @@ class Sampler {
   void* graph_of(const Workload& work, int calls);
   void* capture(const Workload& work, int calls) const;
   void flush_cache();
-  double sample(const Workload& work, const RoundRequest& request, void* graph);
+  struct Sample {
+    double seconds;       // of all the request's calls
+    double host_seconds;  // to enqueue them
+    bool queued_ahead;    // whether the device still had work when the host was done
+  };
+  Sample sample(const Workload& work, const RoundRequest& request, void* graph,
+                double delay_seconds);
   WorkCount work_so_far() const;
 
   const Device& device_;
   const moe_timer* timer_;
   std::map<int, void*> graphs_;  // by their calls; null where capture failed
   std::unique_ptr<GuardedBuffer> flushed_;
-  double delay_seconds_;
+
   uint8_t flushes_ = 0;
 };
 

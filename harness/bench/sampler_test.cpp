@@ -50,11 +50,7 @@ class SamplerTest : public testing::Test {
 
 TEST_F(SamplerTest, AGraphIsCapturedOnceAndReplayedBehindADelay) {
   const RoundResult result = run({false, 2, 3});
-  EXPECT_EQ(log,
-            "cccc"
-            "d[]"
-            "d[]"
-            "d[]");
+  EXPECT_EQ(log, "cccc[]d[]d[]");
   EXPECT_EQ(executed, 1 + 3 * 3);
   EXPECT_EQ(result.launch, "graph");
   EXPECT_EQ(result.round.samples, (std::vector{4.0, 4.0}));
@@ -64,15 +60,18 @@ TEST_F(SamplerTest, AGraphIsCapturedOnceAndReplayedBehindADelay) {
 
 TEST_F(SamplerTest, TheCacheIsFlushedOutsideTheMarks) {
   run({true, 1, 1});
-  EXPECT_EQ(log,
-            "cc"
-            "fd[]"
-            "fd[]");
+  EXPECT_EQ(log, "ccf[]fd[]");
 }
 
-TEST_F(SamplerTest, WorkThatCannotBeCapturedIsLaunchedBehindTheDelay) {
-  EXPECT_EQ(run({false, 1, 2}, true).launch, "blocked");
-  EXPECT_TRUE(log.ends_with("d[cc]d[cc]"));
+TEST_F(SamplerTest, RanksLineUpBehindTheDelayAndAreNotCaptured) {
+  const Workload work{[&] { enqueue_call(); }, [&] { device.synchronize(); }, false,
+                      [] { note('u'); }};
+  EXPECT_EQ(Sampler(device).run_round(work, {false, 1, 2}).launch, "blocked");
+  EXPECT_EQ(log, "u[cc]du[cc]");
+}
+
+TEST_F(SamplerTest, WorkThatWaitsUnannouncedIsStillTimedAndLabelledRightly) {
+  EXPECT_EQ(run({false, 1, 2}, true).launch, "plain");
   EXPECT_EQ(executed, 1 + 2 * 2);
 }
 

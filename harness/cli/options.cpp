@@ -149,6 +149,8 @@ class Parser {
     app.add_flag("--same-inputs", rules.same_inputs, "Fail where a case's inputs differ");
     add_text(app, "--json", "FILE", options_.json, "Write the whole comparison there");
     add_text(app, "--markdown", "FILE", options_.markdown, "Write it there for a pull request");
+    add_text(app, "--junit", "FILE", options_.junit,
+             "Write the new cases, and a failure for each regression");
   }
 
   void add_merge(CLI::App& app) {

@@ -7,6 +7,7 @@
 #include "harness/core/files.hpp"
 #include "harness/html/html_report.hpp"
 #include "harness/report/console.hpp"
+#include "harness/report/junit.hpp"
 #include "harness/report/read_report.hpp"
 
 namespace moe {
@@ -19,6 +20,14 @@ int compare_command(const Options& options) {
   view.print();
   if (options.json) write_file(*options.json, view.json());
   if (options.markdown) write_file(*options.markdown, view.markdown());
+  if (options.junit) {
+    std::vector<std::string> regressions;
+    for (const auto& [name, detail] : comparison.of(Change::kRegression)) {
+      regressions.push_back(
+          fmt::format("regression: {}{}{}", name, name.empty() ? "" : ": ", detail));
+    }
+    write_junit(*options.junit, reports[1], regressions);
+  }
   return comparison.regressed() ? kExitFailed : kExitOk;
 }
 

@@ -123,8 +123,12 @@ class Comparer {
     }
     compare_outputs(key, before, now);
 
-    if (before.timing && now.timing && before.transport == now.transport)
-      timed_.push_back({&before, &now});
+    if (!before.timing || !has_passed(now.status)) return;
+    if (now.timing && before.transport == now.transport) return timed_.push_back({&before, &now});
+    found_.add(Change::kLostTiming, key,
+               now.timing ? fmt::format("the transport was {}, and is now {}", before.transport,
+                                        now.transport)
+                          : "it was not timed");
   }
 
   // A failed case cannot vouch for any output, but equal bits in a passed one can.

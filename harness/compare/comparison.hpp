@@ -26,6 +26,7 @@ enum class Change : uint8_t {
   kOtherStatus,
   kBoundGrowth,
   kOtherInputs,
+  kLostTiming,
   kWrongOutput,
   kLegalDifference,
   kTimeRatio,
@@ -55,6 +56,7 @@ struct Comparison {
   size_t common_cases = 0;
   OutputClasses outputs;
   std::vector<ComparedTime> times;
+  bool has_times = false;  // in the baseline
   bool times_gated = false;
 
   void add(Change change, std::string name, std::string detail) {

@@ -77,6 +77,16 @@ void check_no_gap(const std::vector<Report>& shards) {
   }
 }
 
+// Two runs do not measure five bandwidths alike to five digits.
+bool holds_a_run_of(const Limits& all, const Limits& next) {
+  constexpr std::ptrdiff_t kEnough = 5;
+  const std::vector<double>& samples = next.copy_gb_per_s;
+  for (auto first = samples.begin(); samples.end() - first >= kEnough; ++first) {
+    if (!std::ranges::search(all.copy_gb_per_s, std::span(first, kEnough)).empty()) return true;
+  }
+  return false;
+}
+
 // Which result speaks for a case that had several.
 int badness(Status status) {
   constexpr std::array kOrder{Status::kPass,        Status::kUnexpectedPass, Status::kSkipped,
@@ -156,7 +166,8 @@ Report merge_repeats(std::vector<Report> repeats) {
   check_can_join(repeats);
   const auto inputs_of = [](const Report& report) {
     std::set<std::pair<std::string, std::string>> inputs;
-    for (const CaseResult& result : report.cases) inputs.emplace(result.name, result.input_digest);
+    for (const CaseResult& result : report.cases)
+      inputs.emplace(result.name, result.input_digest + result.transport);
     return inputs;
   };
   Report all = std::move(repeats.front());
@@ -164,12 +175,17 @@ Report merge_repeats(std::vector<Report> repeats) {
   std::set<std::pair<std::string, double>> seen{{all.environment.started_at, all.seconds}};
   for (Report& repeat : std::span(repeats).subspan(1)) {
     if (inputs_of(repeat) != inputs) {
-      bad_input("{} and {} are not repeats: their cases or inputs differ", all.source,
+      bad_input("{} and {} are not repeats: their cases, inputs or transports differ", all.source,
                 repeat.source);
     }
+    if (!all.implementation.gpu && !all.limits.empty() &&
+        all.environment.cpu != repeat.environment.cpu) {
+      bad_input("{} and {} were timed on different CPUs", all.source, repeat.source);
+    }
     // A copy would pass for a run with no noise at all.
-    if (!seen.emplace(repeat.environment.started_at, repeat.seconds).second) {
-      bad_input("{} is the same run as an earlier file", repeat.source);
+    if (!seen.emplace(repeat.environment.started_at, repeat.seconds).second ||
+        holds_a_run_of(all.limits, repeat.limits)) {
+      bad_input("{} holds the same run as an earlier file", repeat.source);
     }
     if (all.runs + repeat.runs > kMostRuns) bad_input("a report holds at most {} runs", kMostRuns);
     add_repeat(all, std::move(repeat));

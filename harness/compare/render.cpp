@@ -34,6 +34,7 @@ constexpr std::array<Section, kChangeCount> kSections{{
     {"other_statuses", "Other changes of status", 10},
     {"bound_growth", "Growth in the share of a bound", 20},
     {"other_inputs", "Different inputs, so outputs and times are not compared", 5},
+    {"lost_timings", "Timed in the baseline, but not compared", 5},
     {"wrong_outputs", "Wrong outputs", 10},
     {"legal_differences", "Outputs that are different but legal", 5},
     {"time_ratios", "Times, new over baseline", 40},
@@ -48,8 +49,9 @@ std::string describe_run(const Report& report) {
 
 std::string verdict_line(const Comparison& comparison) {
   const size_t count = comparison.of(Change::kRegression).size();
-  return count == 0 ? "No regression"
-                    : fmt::format("{} regression{}", count, count == 1 ? "" : "s");
+  return (count == 0 ? "No regression"
+                     : fmt::format("{} regression{}", count, count == 1 ? "" : "s")) +
+         (comparison.has_times && !comparison.times_gated ? ", but times were NOT gated" : "");
 }
 
 std::string outputs_line(const Comparison& comparison) {

@@ -24,7 +24,7 @@ size_t runs_in(const Timing& timing) {
 // No implementation can change the device's limits, so a change in them is the machine's.
 double machine_drift(const Limits& before, const Limits& now) {
   if (before.empty() || now.empty()) return 0;
-  return std::abs(std::log(median(now.copy_gb_per_s) / median(before.copy_gb_per_s)));
+  return std::log(median(before.copy_gb_per_s) / median(now.copy_gb_per_s));
 }
 
 double floor_share(const Report& report, const CaseResult& result, size_t cache) {
@@ -68,22 +68,12 @@ void add_time(const ComparedTime& time, double threshold, Comparison& comparison
   comparison.times.push_back(time);
 }
 
-void note_lost_timings(const Report& before, const Report& now, Comparison& comparison) {
-  const auto timed = [](const Report& report) {
-    return std::ranges::count_if(report.cases,
-                                 [](const CaseResult& c) { return c.timing.has_value(); });
-  };
-  if (timed(now) >= timed(before)) return;
-  comparison.add(Change::kNote, "",
-                 fmt::format("the baseline has {} timed cases, and the new report only {}",
-                             timed(before), timed(now)));
-}
-
 }  // namespace
 
 void compare_times(const Report& before, const Report& now, std::vector<TimedPair> pairs,
                    const CompareRules& rules, Comparison& comparison) {
-  note_lost_timings(before, now, comparison);
+  comparison.has_times =
+      std::ranges::any_of(before.cases, [](const CaseResult& c) { return c.timing.has_value(); });
   std::erase_if(pairs, [](const TimedPair& p) {
     return p.before->timing->shares_gpu || p.now->timing->shares_gpu;
   });

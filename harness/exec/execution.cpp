@@ -130,8 +130,7 @@ Workload Execution::workload(Communicator* communicator) {
     throw RunError("run returned an error: " + call_.message());
   };
   const bool staged = communicator != nullptr && task_.wiring.transport != Transport::kNccl;
-  return {enqueue, [wait] { wait(true); }, call_.get().synchronizes != 0 || staged,
-          communicator != nullptr};
+  return {enqueue, [wait] { wait(true); }, call_.get().synchronizes != 0 || staged};
 }
 
 Outcome Execution::run(Communicator* communicator) {
@@ -145,7 +144,16 @@ Outcome Execution::time(Communicator* communicator, const RoundRequest& request)
   // Cores of a shared machine differ in speed, so both sides of a ratio start on the same one.
   move_to_core(request.core + task_.rank);
   Outcome outcome;
-  outcome.timed = sampler_.run_round(workload(communicator), request);
+  Workload work = workload(communicator);
+  if (task_.wiring.transport == Transport::kNccl) {
+    if (!token_) token_ = allocate("the ranks' barrier", 1);
+    work.line_up = [&] {
+      const moe_communicator& peers = communicator->table();
+      peers.all_reduce(&peers, token_->data(), token_->data(), 1, to_plugin(DType::kU8), MOE_MAX,
+                       device_.stream());
+    };
+  }
+  outcome.timed = sampler_.run_round(work, request);
   return outcome;
 }
 

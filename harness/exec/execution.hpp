@@ -64,6 +64,7 @@ class Execution {
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
   std::unique_ptr<GuardedBuffer> workspace_;
+  std::unique_ptr<GuardedBuffer> token_;  // all-reduced before a sample
   Sampler sampler_{device_};
 };
 

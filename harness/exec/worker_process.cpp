@@ -54,9 +54,15 @@ pid_t spawn(int socket, int memory, int log) {
   std::string name = "moe-conform";
   std::string argument = kWorkerArgument;
   const std::array<char*, 3> arguments{name.data(), argument.data(), nullptr};
+  // Google Benchmark reads these as a worker starts, and they would change what a round is.
+  std::vector<char*> environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (!std::string_view(*entry).starts_with("BENCHMARK_")) environment.push_back(*entry);
+  }
+  environment.push_back(nullptr);
   pid_t pid = 0;
   const int error =
-      posix_spawn(&pid, own_program(), &files, &attributes, arguments.data(), environ);
+      posix_spawn(&pid, own_program(), &files, &attributes, arguments.data(), environment.data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   errno = error;

@@ -27,7 +27,8 @@ std::string page_device(const Report& report) {
   const ImplementationInfo& about = report.implementation;
   std::string device = about.device_key();
   if (!about.path.empty()) device += " " + about.path.substr(about.path.rfind('/') + 1);
-  if (report.shard) device += fmt::format(", shard {}/{}", report.shard->index, report.shard->count);
+  if (report.shard)
+    device += fmt::format(", shard {}/{}", report.shard->index, report.shard->count);
   return device;
 }
 
@@ -91,7 +92,7 @@ Json page_data(const std::vector<Report>& reports) {
       const auto [place, is_new] = places.emplace(keys[i], cases.size());
       if (is_new) {
         cases.push_back({{"name", printable(keys[i])},
-                         
+
                          {"operation", printable(result.operation)},
                          {"results", Json::array_t(reports.size())}});
       }

@@ -17,7 +17,10 @@ constexpr double kFalseAlarmRate = 0.005;
 constexpr double kLeastOperationDeviation = 0.01;
 constexpr double kLeastCaseDeviation = 0.02;
 
-// Logarithms of times or of ratios, by an independent unit: a run, or a pass of a run.
+// Throttling on one side excuses a change of up to this factor.
+constexpr double kMostThrottling = 2;
+
+// Logarithms of times or of ratios, by run and pass.
 using Unit = std::pair<int, int>;
 using ByUnit = std::map<Unit, double>;
 
@@ -34,10 +37,10 @@ std::vector<double> values_of(const ByUnit& by_unit) {
   return values;
 }
 
-ByUnit times_by_run(const Series& series) {
+ByUnit times_by_pass(const Series& series) {
   std::map<Unit, std::vector<double>> groups;
   for (const Round& round : series.rounds)
-    groups[{round.run, 0}].push_back(std::log(median(round.samples)));
+    groups[{round.run, round.pass}].push_back(std::log(median(round.samples)));
   return medians_of(groups);
 }
 
@@ -61,9 +64,11 @@ ByUnit pooled(const std::vector<const ByUnit*>& rows) {
     total += centre;
     for (const auto& [unit, value] : *row) distances[unit].push_back(value - centre);
   }
+  size_t most_rows = 0;
+  for (const auto& entry : distances) most_rows = std::max(most_rows, entry.second.size());
   ByUnit result;
   for (const auto& [unit, values] : distances) {
-    if (2 * values.size() >= rows.size())
+    if (2 * values.size() >= most_rows)
       result[unit] = total / static_cast<double>(rows.size()) + middle_mean(values);
   }
   return result;
@@ -77,6 +82,25 @@ struct Evidence {
   bool throttled = false;
 };
 
+std::vector<double> values_by_run(const ByUnit& by_pass) {
+  std::map<int, std::vector<double>> runs;
+  for (const auto& [unit, value] : by_pass) runs[unit.first].push_back(value);
+  std::vector<double> values;
+  values.reserve(runs.size());
+  for (const auto& entry : runs) values.push_back(middle_mean(entry.second));
+  return values;
+}
+
+// A machine can stay in one mood for several runs, so stored runs are trusted to agree no better
+// than their passes do. Interleaved ratios need no such care.
+double deviation_of_passes(const Evidence& evidence) {
+  const size_t count = evidence.now.size() + evidence.before.size();
+  if (evidence.before.empty() || evidence.now.empty() || count <= 2) return 0;
+  return std::sqrt(
+      (squared_spread(values_of(evidence.now)) + squared_spread(values_of(evidence.before))) /
+      static_cast<double>(count - 2));
+}
+
 class Judge {
  public:
   Judge(double threshold, double drift) : threshold_(std::log1p(threshold)), drift_(drift) {}
@@ -85,13 +109,21 @@ class Judge {
     std::map<std::string, std::vector<const Evidence*>> by_operation;
     for (const Evidence& evidence : cases)
       by_operation[evidence.subject.operation].push_back(&evidence);
+    std::vector<Evidence> operations;
+    std::vector<double> deviations;
+    for (const auto& entry : by_operation)
+      deviations.push_back(deviation_of_passes(operations.emplace_back(together(entry.second))));
+    // One operation may have had a quiet spell that the others show to be luck.
+    const double of_machine = deviations.empty() ? 0 : median(deviations);
     std::vector<TimeRatio> ratios;
-    ratios.reserve(by_operation.size() + cases.size());
-    for (const auto& entry : by_operation) {
-      ratios.push_back(test(together(entry.second), by_operation.size(), kLeastOperationDeviation));
-    }
-    for (const Evidence& evidence : cases)
-      ratios.push_back(test(evidence, cases.size(), kLeastCaseDeviation));
+    const auto test_all = [&](const std::vector<Evidence>& all, double least) {
+      for (const Evidence& evidence : all) {
+        ratios.push_back(test(evidence, all.size(),
+                              std::max({least, of_machine, deviation_of_passes(evidence)})));
+      }
+    };
+    test_all(operations, kLeastOperationDeviation);
+    test_all(cases, kLeastCaseDeviation);
     return ratios;
   }
 
@@ -127,7 +159,8 @@ class Judge {
     size_t degrees = 0;
     for (const ByUnit* side : {&evidence.now, &evidence.before}) {
       if (side->empty()) continue;
-      const std::vector<double> values = values_of(*side);
+      const std::vector<double> values =
+          evidence.before.empty() ? values_of(*side) : values_by_run(*side);
       change += side == &evidence.now ? mean(values) : -mean(values);
       squares += squared_spread(values);
       inverse_counts += 1 / static_cast<double>(values.size());
@@ -140,12 +173,17 @@ class Judge {
     const double deviation =
         std::max(std::sqrt(squares / static_cast<double>(degrees)), least_deviation);
     const double error = deviation * std::sqrt(inverse_counts);
-    const double reach = critical_value(degrees, 0.025) * error + drift_;
+    // The passes have vouched for the deviation too, though neighbours are not independent.
+    degrees = std::max(degrees, (evidence.now.size() + evidence.before.size()) / 3);
+    // A slower machine explains only a slowdown, and a faster one only a speed-up.
+    const double excuse = (change * drift_ > 0 ? std::abs(drift_) : 0) +
+                          (evidence.throttled ? std::log(kMostThrottling) : 0);
+    const double reach = critical_value(degrees, 0.025) * error + excuse;
     const double needed =
-        critical_value(degrees, kFalseAlarmRate / static_cast<double>(tests)) * error + drift_;
+        critical_value(degrees, kFalseAlarmRate / static_cast<double>(tests)) * error + excuse;
     result.low = std::exp(change - reach);
     result.high = std::exp(change + reach);
-    if (evidence.throttled) return result;
+
     if (std::abs(change) > std::max(threshold_, needed)) {
       result.pace = change > 0 ? Pace::kSlower : Pace::kFaster;
     } else if (change + reach <= threshold_) {
@@ -200,8 +238,8 @@ std::vector<TimeRatio> judge_stored(const std::vector<TimedPair>& pairs, double 
       const Series& old_series = before->timing->series[cache];
       const Series& new_series = now->timing->series[cache];
       cases.push_back({{now->operation, now->name, cache},
-                       times_by_run(new_series),
-                       times_by_run(old_series),
+                       times_by_pass(new_series),
+                       times_by_pass(old_series),
                        throttled_unequally(new_series, old_series)});
     }
   }

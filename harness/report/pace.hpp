@@ -33,7 +33,7 @@ struct TimedPair {
 
 // Operations come first in both results.
 std::vector<TimeRatio> judge_interleaved(const Report& report);
-// `drift` is the relative change of the machine's own speed between the two reports.
+// `drift` is the logarithm of how much slower the machine itself has become.
 std::vector<TimeRatio> judge_stored(const std::vector<TimedPair>& pairs, double threshold,
                                     double drift);
 

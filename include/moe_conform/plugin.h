@@ -189,7 +189,7 @@ typedef struct moe_runtime {
   const char* (*synchronize)(void* stream);
   /* May be NULL. Marks a guard zone, so that a sanitizer reports the first access to it. */
   void (*set_forbidden)(void* memory, size_t bytes, int forbidden);
-  /* Needed only for NCCL: whether synchronize would have to wait. */
+  /* May be NULL, except with NCCL: whether synchronize would have to wait. */
   int (*is_busy)(void* stream);
   const moe_timer* timer; /* NULL: the wall clock */
 } moe_runtime;

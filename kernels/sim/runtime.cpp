@@ -169,7 +169,7 @@ const moe_runtime& runtime() {
       .synchronize = synchronize,
       .set_forbidden = [](void* memory, size_t bytes,
                           int forbidden) { set_forbidden(memory, bytes, forbidden != 0); },
-      .is_busy = nullptr,
+      .is_busy = [](void* stream) { return static_cast<Stream*>(stream)->pending.empty() ? 0 : 1; },
       .timer = &kTimer,
   };
   return table;
