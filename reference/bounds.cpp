@@ -173,8 +173,9 @@ bool Arithmetic::is_mild(const RowSurvey& logits) const {
          holds_all(logits);
 }
 
-Scores Arithmetic::mild_softmax(const Row& logits, double largest, const Row& numerators,
-                                const Exponentials& sums, std::span<const int64_t> chosen) const {
+void Arithmetic::mild_softmax(const Row& logits, double largest, const Row& numerators,
+                              const Exponentials& sums, std::span<const int64_t> chosen,
+                              Scores& scores) const {
   constexpr double kPerArgument = kUnit + kExpErrorPerArgument;
   const double sum = sums.sum;
   const double base = numerator_error(sum);
@@ -185,19 +186,21 @@ Scores Arithmetic::mild_softmax(const Row& logits, double largest, const Row& nu
   const double common = common_error(static_cast<double>(logits.size()), largest + std::log(sum));
 
   const Eigen::Index count = std::ssize(chosen);
-  BoundedRow relative{Row(count), Row(count), Row(count)};
-  BoundedRow full = relative;
+  for (BoundedRow* row : {&scores.relative, &scores.full}) {
+    for (Row* part : {&row->value, &row->lo, &row->hi}) part->resize(count);
+  }
+  scores.underflow = 2 * compute_.underflow;
+  const double inverse_sum = 1 / sum;
   for (Eigen::Index i = 0; i < count; ++i) {
     const double numerator = numerators[chosen[i]];
     const double own = slack.coeff(chosen[i]);
     const double least = numerator * (1 - own + own * own / 2);
     const double most = numerator * (1 + own + own * own / 2);
-    relative.set(i, {numerator / sum, least / sum, most / sum});
-    full.set(i, {numerator / sum,
-                 least / (least + (sum + first_order + second_order - most)) / (1 + common),
-                 most / (most + (sum - first_order + second_order - least)) * (1 + common)});
+    const double lo = least / ((least + (sum + first_order + second_order - most)) * (1 + common));
+    const double hi = most * (1 + common) / (most + (sum - first_order + second_order - least));
+    scores.relative.set(i, Bounded{numerator, least, most} * inverse_sum);
+    scores.full.set(i, {numerator * inverse_sum, lo - scores.underflow, hi + scores.underflow});
   }
-  return with_underflow(std::move(relative), std::move(full), 2 * compute_.underflow);
 }
 
 Scores Arithmetic::softmax(const Logits& logits) const {

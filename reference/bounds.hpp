@@ -92,8 +92,9 @@ class Arithmetic {
   // Whether `compute` is f32 and holds the logits, and their errors are small enough to be linear.
   bool is_mild(const RowSurvey& logits) const;
   // For mild logits: what `softmax` gives the chosen, from the numerators exp(z - max) of all.
-  Scores mild_softmax(const Row& logits, double largest, const Row& numerators,
-                      const Exponentials& sums, std::span<const int64_t> chosen) const;
+  void mild_softmax(const Row& logits, double largest, const Row& numerators,
+                    const Exponentials& sums, std::span<const int64_t> chosen,
+                    Scores& scores) const;
   Scores sigmoid(const Logits& logits) const;
   Scores identity(const Logits& logits) const;
 

@@ -19,8 +19,9 @@ class ClearWinners {
   std::optional<std::vector<Bounded>> weights(const Row& logits, std::span<const int64_t> chosen);
 
  private:
-  bool keep_best_groups();
-  bool beat_the_rest(std::span<const int64_t> chosen);
+  // An expert's key is its numerator times `factor`, plus its offset.
+  bool keep_best_groups(double factor);
+  bool beat_the_rest(double factor, std::span<const int64_t> chosen);
 
   const Arithmetic& arithmetic_;
   const TopkRules& rules_;
@@ -29,7 +30,9 @@ class ClearWinners {
   bool sorted_;
   // Kept from row to row, to spare allocations.
   Row numerators_;
+  Row offsets_;  // the bias, or -inf for an expert that is out
   Row keys_;
+  Scores scores_;
   Row group_scores_;
   Row chosen_bias_;
   std::vector<int64_t> slots_;

@@ -30,16 +30,15 @@ constexpr std::array<double, kTaylorTerms> kInverseFactorials = [] {
   const double rounded = x * std::numbers::log2e + kRounder;
   const double n = rounded - kRounder;
   const double r = (x - n * kLn2High) - n * kLn2Low;
-  // Even and odd terms apart, as two chains keep the CPU busier than one.
-  const double square = r * r;
-  double even = kInverseFactorials[kTaylorTerms - 2];
-  double odd = kInverseFactorials[kTaylorTerms - 1];
-#pragma GCC unroll 8
-  for (int i = kTaylorTerms - 4; i >= 0; i -= 2) {
-    even = even * square + kInverseFactorials[i];
-    odd = odd * square + kInverseFactorials[i + 1];
-  }
-  return (even + odd * r) * std::bit_cast<double>((std::bit_cast<uint64_t>(rounded) + 1023) << 52U);
+  // Estrin's scheme, whose short chains keep the CPU busier than Horner's long one.
+  const double r2 = r * r;
+  const double r4 = r2 * r2;
+  const auto four_terms = [&](int i) {
+    const std::array<double, kTaylorTerms>& c = kInverseFactorials;
+    return (c[i] + c[i + 1] * r) + (c[i + 2] + c[i + 3] * r) * r2;
+  };
+  const double series = four_terms(0) + (four_terms(4) + four_terms(8) * r4) * r4;
+  return series * std::bit_cast<double>((std::bit_cast<uint64_t>(rounded) + 1023) << 52U);
 }
 
 }  // namespace
@@ -85,6 +84,19 @@ MOE_ALSO_AVX2 Exponentials exponentials(const Row& z, double shift, Row& results
     sum_by_argument += result * (size > distance ? size : distance);
   }
   return {sum, sum_by_argument};
+}
+
+MOE_ALSO_AVX2 double largest_sum(const Row& values, double factor, const Row& offsets) {
+  const double* scaled = values.data();
+  const double* added = offsets.data();
+  const Eigen::Index count = values.size();
+  double largest = -std::numeric_limits<double>::infinity();
+#pragma omp simd reduction(max : largest)
+  for (Eigen::Index i = 0; i < count; ++i) {
+    const double sum = scaled[i] * factor + added[i];
+    largest = sum > largest ? sum : largest;
+  }
+  return largest;
 }
 
 }  // namespace moe::reference

@@ -27,4 +27,7 @@ struct Exponentials {
 // exp(z - shift), within 1e-14 of its size. No argument may be past ±700.
 Exponentials exponentials(const Row& z, double shift, Row& results);
 
+// The largest of values * factor + offsets.
+double largest_sum(const Row& values, double factor, const Row& offsets);
+
 }  // namespace moe::reference

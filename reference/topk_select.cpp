@@ -70,11 +70,11 @@ std::vector<Bounded> TopkWeights::of(std::span<const int64_t> chosen) const {
   if (rules_.renormalize) {
     weights = renormalized(chosen);
   } else {
-    weights.reserve(chosen.size());
-    for (const int64_t e : chosen) {
+    weights.resize(chosen.size());
+    std::ranges::transform(chosen, weights.begin(), [&](int64_t e) {
       const Bounded s = scores_.full[e];
-      weights.push_back(s.widened(0, arithmetic_.recovery_error(s, bias_[e])));
-    }
+      return s.widened(0, arithmetic_.recovery_error(s, bias_[e]));
+    });
   }
   if (rules_.scale == 1) return weights;
   for (Bounded& weight : weights) weight = arithmetic_.rounded(weight * rules_.scale, 2);

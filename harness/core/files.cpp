@@ -67,6 +67,8 @@ std::string read_text_file(const std::string& path, size_t limit) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (file.get() < 0) bad_input("cannot read: {}", system_error_text());
   std::string text;
+  text.reserve(std::min<size_t>(size_of_file(file.get()), limit) +
+               1024);  // room for a parser's padding
   std::array<char, 65536> buffer;
   while (size_of_file(file.get()) <= limit && text.size() <= limit) {
     const ssize_t got = read(file.get(), buffer.data(), buffer.size());

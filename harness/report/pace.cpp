@@ -22,12 +22,20 @@ constexpr double kMostThrottling = 2;
 
 // Logarithms of times or of ratios, by run and pass.
 using Unit = std::pair<int, int>;
-using ByUnit = std::map<Unit, double>;
+using ByUnit = std::vector<std::pair<Unit, double>>;
 
-ByUnit medians_of(const std::map<Unit, std::vector<double>>& groups) {
-  ByUnit medians;
-  for (const auto& [unit, values] : groups) medians[unit] = median(values);
-  return medians;
+// One value for each unit, in order.
+ByUnit centres_of(ByUnit values) {
+  std::ranges::sort(values);
+  size_t kept = 0;
+  for (size_t first = 0, end = 0; first < values.size(); first = end) {
+    while (end < values.size() && values[end].first == values[first].first) ++end;
+    const double middle =
+        (values[(first + end - 1) / 2].second + values[(first + end) / 2].second) / 2;
+    values[kept++] = {values[first].first, middle};
+  }
+  values.resize(kept);
+  return values;
 }
 
 std::vector<double> values_of(const ByUnit& by_unit) {
@@ -37,21 +45,16 @@ std::vector<double> values_of(const ByUnit& by_unit) {
   return values;
 }
 
-ByUnit times_by_pass(const Series& series) {
-  std::map<Unit, std::vector<double>> groups;
-  for (const Round& round : series.rounds)
-    groups[{round.run, round.pass}].push_back(std::log(median(round.samples)));
-  return medians_of(groups);
-}
-
-ByUnit ratios_by_pass(const Series& own, const Series& against) {
-  std::map<Unit, std::vector<double>> groups;
-  for (size_t i = 0; i < own.rounds.size(); ++i) {
-    const Round& round = own.rounds[i];
-    groups[{round.run, round.pass}].push_back(
-        std::log(median(round.samples) / median(against.rounds[i].samples)));
+// Over those of `against`, if given.
+ByUnit times_by_pass(const Series& series, const Series* against = nullptr) {
+  ByUnit values;
+  values.reserve(series.rounds.size());
+  for (size_t i = 0; i < series.rounds.size(); ++i) {
+    const Round& round = series.rounds[i];
+    const double divisor = against != nullptr ? median(against->rounds[i].samples) : 1;
+    values.emplace_back(Unit(round.run, round.pass), std::log(median(round.samples) / divisor));
   }
-  return medians_of(groups);
+  return centres_of(std::move(values));
 }
 
 // The mean of many rows in each unit, so that what they suffer together counts as noise once.
@@ -69,7 +72,7 @@ ByUnit pooled(const std::vector<const ByUnit*>& rows) {
   ByUnit result;
   for (const auto& [unit, values] : distances) {
     if (2 * values.size() >= most_rows)
-      result[unit] = total / static_cast<double>(rows.size()) + middle_mean(values);
+      result.emplace_back(unit, total / static_cast<double>(rows.size()) + middle_mean(values));
   }
   return result;
 }
@@ -222,7 +225,7 @@ std::vector<TimeRatio> judge_interleaved(const Report& report) {
       const Series& own = result.timing->series[cache];
       const Series& against = (*result.timing->against)[cache];
       cases.push_back({{result.operation, result.name, cache},
-                       ratios_by_pass(own, against),
+                       times_by_pass(own, &against),
                        {},
                        throttled_unequally(own, against)});
     }

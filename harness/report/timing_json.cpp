@@ -1,8 +1,9 @@
 #include "harness/report/timing_json.hpp"
 
+#include <fmt/core.h>
+
 #include <nlohmann/json.hpp>
 
-#include "harness/core/errors.hpp"
 #include "harness/core/statistics.hpp"
 
 namespace moe {
@@ -38,29 +39,6 @@ Json series_json(const Series& series, const Traffic& traffic) {
     json["rounds"].push_back(std::move(entry));
   }
   return json;
-}
-
-std::vector<double> positive_numbers(const Json& list, const char* what) {
-  auto values = list.get<std::vector<double>>();
-  if (values.empty() || !(std::ranges::min(values) > 0))
-    bad_input("{} must be positive numbers", what);
-  return values;
-}
-
-std::array<Series, 2> both_series_from_json(const Json& json) {
-  std::array<Series, 2> both;
-  for (const size_t cache : {kWarm, kCold}) {
-    const Json& series = json.at(kCacheNames[cache]);
-    both[cache].launch = series.at("launch");
-    for (const Json& round : series.at("rounds")) {
-      both[cache].rounds.push_back({round.at("run"), round.at("pass"), round.at("calls"),
-                                    round.at("cpu"),
-                                    positive_numbers(round.at("samples"), "a round's samples"),
-                                    round.value("throttled", std::vector<int>())});
-    }
-    if (both[cache].rounds.empty()) bad_input("a timing has no rounds");
-  }
-  return both;
 }
 
 }  // namespace
@@ -106,34 +84,6 @@ Json to_json(const Limits& limits) {
   return {{"copy_gb_per_s", figure(limits.copy_gb_per_s)},
           {"empty_launch_warm", figure(limits.empty_launch_us[kWarm])},
           {"empty_launch_cold", figure(limits.empty_launch_us[kCold])}};
-}
-
-Timing timing_from_json(const Json& json) {
-  Timing timing;
-  timing.simulated = json.at("simulated");
-  timing.clock = json.at("clock");
-  timing.shares_gpu = json.value("shares_gpu", false);
-  timing.settled = json.at("stopped_by") == "noise";
-  timing.traffic = {json.at("least_bytes"), json.value("collective_bytes", 0.0),
-                    json.value("bus_factor", 0.0)};
-  if (json.contains("launches")) timing.work = {json.at("launches"), json.at("warp_collectives")};
-  timing.series = both_series_from_json(json);
-  if (json.contains("against")) timing.against = both_series_from_json(json.at("against"));
-  for (const size_t cache : {kWarm, kCold}) {
-    if (timing.against &&
-        (*timing.against)[cache].rounds.size() != timing.series[cache].rounds.size()) {
-      bad_input("the rounds of 'against' do not pair with the case's own");
-    }
-  }
-  timing.against_problem = json.value("against_problem", "");
-  return timing;
-}
-
-Limits limits_from_json(const Json& json) {
-  const auto figure = [&](const char* name) {
-    return positive_numbers(json.at(name).at("samples"), name);
-  };
-  return {figure("copy_gb_per_s"), {figure("empty_launch_warm"), figure("empty_launch_cold")}};
 }
 
 }  // namespace moe

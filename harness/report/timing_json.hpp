@@ -5,13 +5,9 @@
 
 namespace moe {
 
-// Summaries are written beside the samples, and worked out again when these are read.
+// With summaries beside the samples.
 Json to_json(const Timing& timing, const Limits& limits);
 Json to_json(const Limits& limits);
-
-// These throw an input error, or an exception of the JSON library.
-Timing timing_from_json(const Json& json);
-Limits limits_from_json(const Json& json);
 
 // To five significant digits.
 double short_number(double value);

@@ -39,8 +39,9 @@ void judge_tokens(const CaseData& data, size_t rank, int64_t first, int64_t end,
   reference::ClearWinners clear_winners(arithmetic, rules, bias, choice.top_groups, choice.sorted);
   Row logits(experts);
   std::vector<double> got(k);
+  const Place on_rank = Place::on_rank(data, rank);
   for (int64_t token = first; token < end; ++token) {
-    const Place place = Place::on_rank(data, rank).at("token", token);
+    const Place place = on_rank.at("token", token);
     if (!ids.read(token, place, verdict)) continue;
     all_logits.read(token * experts, {logits.data(), static_cast<size_t>(experts)});
     std::optional<std::vector<reference::Bounded>> wanted =
