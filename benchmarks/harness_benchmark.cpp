@@ -20,7 +20,7 @@ WorkerGroup& simulator() {
   return workers;
 }
 
-void judge(benchmark::State& state, const char* name) {
+void judge(benchmark::State& state, const std::string& name) {
   const GridCase grid_case = GridCase::from_name(catalog(), name);
   CaseData data = grid_case.generate(0);
   data.ranks[0].outputs = simulator().run(*grid_case.operation, data).outputs.at(0);
@@ -32,7 +32,7 @@ void judge(benchmark::State& state, const char* name) {
 }
 
 // Inputs, the worker, the simulated kernel, guards, the check and the digests.
-void whole_case(benchmark::State& state, const char* name) {
+void whole_case(benchmark::State& state, const std::string& name) {
   const Job job = job_for(GridCase::from_name(catalog(), name), 0);
   for ([[maybe_unused]] const auto iteration : state) {
     if (process(catalog(), job, &simulator()).status != Status::kPass)
@@ -40,9 +40,10 @@ void whole_case(benchmark::State& state, const char* name) {
   }
 }
 
-void add(const char* kind, void (*function)(benchmark::State&, const char*), const char* name) {
+void add(const char* kind, void (*function)(benchmark::State&, const std::string&),
+         const std::string& name) {
   // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns it
-  benchmark::RegisterBenchmark((kind + std::string(name)).c_str(), function, name)
+  benchmark::RegisterBenchmark((kind + name).c_str(), function, name)
       ->UseRealTime()
       ->Unit(benchmark::kMillisecond);
 }
@@ -51,15 +52,14 @@ void add(const char* kind, void (*function)(benchmark::State&, const char*), con
 }  // namespace moe
 
 int main(int argc, char** argv) {
-  for (const char* name :
-       {"topk/b/tokens=8192,experts=256,k=8,bias=small",
-        "topk/b/"
-        "tokens=8192,experts=256,k=8,scoring=sigmoid,renormalize=true,groups=8,top_groups=4,bias="
-        "small",
-        "gates/b/tokens=8192,experts=256,k=8,factor=1.25,drop=position",
-        "scatter/b/tokens=1024,experts=256,k=8,hidden=2048,dtype=bf16",
-        "scatter/b/op=combine,tokens=1024,experts=256,k=8,hidden=2048,dtype=bf16",
-        "loss/b/steps=2,batch=1024,classes=128,width=512,optimizer=adam"}) {
+  const std::string top8 = "topk/b/tokens=8192,experts=256,k=8,";
+  for (const std::string& name : std::vector<std::string>{
+           top8 + "bias=small",
+           top8 + "scoring=sigmoid,renormalize=true,groups=8,top_groups=4,bias=small",
+           "gates/b/tokens=8192,experts=256,k=8,factor=1.25,drop=position",
+           "scatter/b/tokens=1024,experts=256,k=8,hidden=2048,dtype=bf16",
+           "scatter/b/op=combine,tokens=1024,experts=256,k=8,hidden=2048,dtype=bf16",
+           "loss/b/steps=2,batch=1024,classes=128,width=512,optimizer=adam"}) {
     moe::add("judge/", moe::judge, name);
   }
   moe::add("whole_case/", moe::whole_case, "topk/b/tokens=4,experts=8,k=2");

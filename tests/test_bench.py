@@ -1,5 +1,6 @@
 """--bench. Nothing here asserts that something is fast: only what is measured, and how."""
 
+import hashlib
 import json
 import shutil
 import signal
@@ -212,3 +213,8 @@ def test_an_interrupt_while_timing_leaves_an_incomplete_report(tmp_path):
         process.communicate(timeout=30)
     assert process.returncode == 130
     assert not read_report(path)["complete"]
+
+
+def test_released_benchmark_names_stay():
+    listed = " ".join(sorted(names("--bench")))
+    assert hashlib.sha256(listed.encode()).hexdigest()[:12] == "c3ec62991544"

@@ -259,3 +259,20 @@ def test_this_build_holds_the_committed_baseline(tmp_path):
     run = compare(tmp_path, baseline, judge("--impl", "cuda-sim").report, "--same-inputs")
     assert run.code == 0, run.out
     assert run.report["common_cases"] == len(baseline["cases"]) > 400
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "tests/formats").glob("report-*.json")))
+def test_a_report_of_each_released_version_opens_whole(path):
+    stored, rewritten = json.loads(path.read_text()), judge("merge", path).report
+
+    def essence(value):
+        """Without what is worked out again from the rounded samples."""
+        if isinstance(value, list):
+            return [essence(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if "rounds" in value:
+            return value["launch"], value["rounds"]
+        return {k: essence(v) for k, v in value.items() if k not in ("median", "verdicts")}
+
+    assert essence(rewritten) == essence(stored)

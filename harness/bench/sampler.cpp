@@ -43,14 +43,11 @@ double drive(int iterations, const std::function<double()>& sample) {
     }
     return 0.0;
   };
-  benchmark::RegisterBenchmark("round",
-                               [&](benchmark::State& state) {
-                                 for ([[maybe_unused]] const auto iteration : state)
-                                   state.SetIterationTime(guarded());
-                               })
-      ->UseManualTime()
-      ->Iterations(iterations)
-      ->Repetitions(1);
+  const auto body = [&](benchmark::State& state) {
+    for ([[maybe_unused]] const auto iteration : state) state.SetIterationTime(guarded());
+  };
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns it
+  benchmark::RegisterBenchmark("round", body)->UseManualTime()->Iterations(iterations);
   CpuTimeReporter reporter;
   benchmark::RunSpecifiedBenchmarks(&reporter, "round");
   benchmark::ClearRegisteredBenchmarks();
@@ -115,7 +112,7 @@ Sampler::Sample Sampler::sample(const Workload& work, const RoundRequest& reques
     work.wait();
   }
   const auto start = Clock::now();
-  if (graph != nullptr) check_device(timer_->launch_graph(graph, stream));
+  if (timer_ != nullptr && graph != nullptr) check_device(timer_->launch_graph(graph, stream));
   for (int call = 0; graph == nullptr && call < request.calls; ++call) work.enqueue();
   const auto is_busy = device_.runtime().is_busy;
   Sample result{

@@ -74,6 +74,7 @@ const Suite& Catalog::suite_of(std::string_view operation_name, std::string_view
     if (std::ranges::count(suite.operations, name, &Operation::name) == 0) continue;
     if (found == nullptr || case_name.starts_with(suite.name + "/")) found = &suite;
   }
+  if (found == nullptr) throw std::logic_error("an operation belongs to no suite");
   return *found;
 }
 

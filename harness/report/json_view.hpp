@@ -41,7 +41,7 @@ class JsonView {
   // The member as `read` gives it, or `fallback`.
   template <class T>
   T get(std::string_view key, T (JsonView::*read)() const,
-        std::type_identity_t<T> fallback = {}) const {
+        const std::type_identity_t<T>& fallback = {}) const {
     const std::optional<JsonView> found = find(key);
     return found ? (*found.*read)() : fallback;
   }

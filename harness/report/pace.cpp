@@ -114,6 +114,7 @@ class Judge {
       by_operation[evidence.subject.operation].push_back(&evidence);
     std::vector<Evidence> operations;
     std::vector<double> deviations;
+    deviations.reserve(by_operation.size());
     for (const auto& entry : by_operation)
       deviations.push_back(deviation_of_passes(operations.emplace_back(together(entry.second))));
     // One operation may have had a quiet spell that the others show to be luck.
