@@ -114,6 +114,7 @@ GOOD = {
         ({"loss_scale": -2}, {}, "loss_scale is -2; it must be positive"),
         ({"scaler": "torch", "min_scale": 4}, {}, "loss_scale 1 is below min_scale 4"),
         ({"beta2": 1}, {}, "beta2 is 1"),
+        ({"optimizer": "adam", "eps": 0}, {}, "eps is 0"),
         ({"optimizer": "adamw"}, {}, "adam"),
         ({}, {"in.labels": GOOD["in.labels"] + 3}, "is 3; it must be a class from 0 to 2"),
         ({}, {"in.labels": GOOD["in.labels"] - 100}, "is -100; it must be a class from 0 to 2"),
@@ -166,3 +167,31 @@ def test_ranks_may_have_micro_batches_of_different_sizes(tmp_path):
     path = write_case(tmp_path / "a.safetensors", "train", attrs, tensors, case="batch/mine")
     assert judge("replay", path).statuses == ["pass"]
     assert "gradient" in play("mean_of_rank_means", "replay", path).rules
+
+
+@pytest.mark.parametrize(
+    ("x", "loss", "skipped", "rules"),
+    [
+        # The label's probability, exp(-30), is 0 in f16.
+        (30, 30, False, set()),
+        (30, np.inf, False, set()),
+        (30, 12345, False, {"losses"}),
+        (30, 30, True, {"skipped"}),
+        (np.nan, np.nan, True, set()),
+        (np.nan, 5, True, {"losses"}),
+        (np.inf, np.nan, False, {"skipped"}),
+    ],
+)
+def test_the_edges_of_a_models_range(tmp_path, x, loss, skipped, rules):
+    weight = np.array([[1], [0]], np.float16)
+    tensors = {
+        "in.weight": weight,
+        "in.x": np.full((1, 1, 1, 1, 1), x, np.float16),
+        "in.labels": [[[[1]]]],
+        "out.losses": [[[float(loss)]]],
+        "out.gradient": [[[30.0], [-30.0]]],
+        "out.weights": weight[None].astype(np.float32),
+        "out.skipped": [skipped],
+    }
+    path = write_case(tmp_path / "a.safetensors", "train", {"optimizer": "sgd", "lr": 0}, tensors)
+    assert judge("check", path).rules == rules
