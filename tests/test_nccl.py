@@ -101,3 +101,10 @@ def test_collectives_are_timed_on_nccl_and_a_shared_gpu_is_marked(tmp_path, gpus
     assert (case["status"], case["transport"]) == ("pass", "nccl")
     assert case["timing"]["cold"]["bus_gb_per_s"] > 0
     assert case["timing"].get("shares_gpu", False) == (gpus == 1)
+
+
+def test_a_split_trains_over_nccl_beside_its_one_rank_baseline(tmp_path):
+    split = "batch/mine/steps=2,batch=8,classes=3,width=2,accumulation=2,ranks=2"
+    [case] = on_nccl(tmp_path, "--filter", split).cases
+    assert (case["status"], case["transport"]) == ("pass", "nccl")
+    assert case["compared_with_baseline"]

@@ -146,10 +146,11 @@ Outcome Execution::time(Communicator* communicator, const RoundRequest& request)
   Outcome outcome;
   Workload work = workload(communicator);
   if (task_.wiring.transport == Transport::kNccl) {
-    if (!token_) token_ = allocate("the ranks' barrier", 1);
+    if (!token_) token_ = allocate("the ranks' barrier", sizeof(int64_t));
+    device_.fill(token_->data(), std::byte{0}, sizeof(int64_t));
     work.line_up = [&] {
       const moe_communicator& peers = communicator->table();
-      peers.all_reduce(&peers, token_->data(), token_->data(), 1, to_plugin(DType::kU8), MOE_MAX,
+      peers.all_reduce(&peers, token_->data(), token_->data(), 1, to_plugin(DType::kI64), MOE_SUM,
                        device_.stream());
     };
   }

@@ -90,6 +90,28 @@ Result enqueue(Comm* comm, void* stream, std::function<bool()> work) {
   return kSuccess;
 }
 
+template <class T>
+Result enqueue_sum(const void* from, void* to, size_t count, Comm* comm, void* stream) {
+  std::vector<std::string> paths;
+  for (int peer = 0; peer < comm->ranks; ++peer) {
+    paths.push_back(comm->next_file(false, 'r', peer));
+    enqueue(comm, stream, [=, path = comm->next_file(true, 'r', peer)] {
+      write_file(path, from, count * sizeof(T));
+      return true;
+    });
+  }
+  return enqueue(comm, stream, [=] {
+    std::vector<T> total(count);
+    std::vector<T> part(count);
+    for (const std::string& path : paths) {
+      if (!read_file(path, part.data(), count * sizeof(T))) return false;
+      for (size_t i = 0; i < count; ++i) total[i] += part[i];
+    }
+    std::memcpy(to, total.data(), count * sizeof(T));
+    return true;
+  });
+}
+
 }  // namespace
 
 extern "C" {
@@ -147,28 +169,11 @@ int ncclRecv(void* to, size_t bytes, int type, int peer, Comm* comm, void* strea
   });
 }
 
-// Only the sum of int64, which is all that the test plug-in uses.
+// Only the sums of int64 and of f32, which are all that the tests use.
 int ncclAllReduce(const void* from, void* to, size_t count, int type, int reduction, Comm* comm,
                   void* stream) {
-  if (type != 4 || reduction != 0) return kInvalidArgument;
-  std::vector<std::string> paths;
-  for (int peer = 0; peer < comm->ranks; ++peer) {
-    paths.push_back(comm->next_file(false, 'r', peer));
-    enqueue(comm, stream, [=, path = comm->next_file(true, 'r', peer)] {
-      write_file(path, from, count * sizeof(int64_t));
-      return true;
-    });
-  }
-  return enqueue(comm, stream, [=] {
-    std::vector<int64_t> total(count);
-    std::vector<int64_t> part(count);
-    for (const std::string& path : paths) {
-      if (!read_file(path, part.data(), count * sizeof(int64_t))) return false;
-      for (size_t i = 0; i < count; ++i) total[i] += part[i];
-    }
-    std::memcpy(to, total.data(), count * sizeof(int64_t));
-    return true;
-  });
+  if ((type != 4 && type != 7) || reduction != 0) return kInvalidArgument;
+  return (type == 4 ? enqueue_sum<int64_t> : enqueue_sum<float>)(from, to, count, comm, stream);
 }
 
 int ncclGroupStart() { return kSuccess; }
