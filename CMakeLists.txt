@@ -17,21 +17,12 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 find_program(MOE_CCACHE ccache)
 if(MOE_CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER "${MOE_CCACHE}")
-  set(CMAKE_CUDA_COMPILER_LAUNCHER "${MOE_CCACHE}")
+  # With relative paths, the wheel's build and other checkouts reuse this one's objects.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" "${MOE_CCACHE}")
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 include(cmake/cuda.cmake)
-
-find_package(benchmark 1.7 REQUIRED)
-find_package(Boost 1.71 REQUIRED COMPONENTS context)
-find_package(CLI11 REQUIRED)
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
-find_package(simdjson REQUIRED)
-find_package(Threads REQUIRED)
-find_path(MOE_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
-find_library(MOE_XXHASH xxhash REQUIRED)
+include(cmake/dependencies.cmake)
 
 # Without contraction, generated inputs have the same bits on every machine.
 set(host_flags -Wall -Wextra -Wshadow -ffp-contract=off -fno-semantic-interposition -O2)
@@ -49,6 +40,7 @@ add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>")
 include_directories(${PROJECT_SOURCE_DIR} include)
 
 include(cmake/sources.cmake)
+set(MOE_PRIVATE_LIBRARIES lib/moe-conform) # once installed
 
 add_subdirectory(harness)
 add_subdirectory(reference)
@@ -60,6 +52,10 @@ target_compile_definitions(moe-conform PRIVATE MOE_HAVE_CUDA=$<BOOL:${MOE_HAVE_C
 target_link_libraries(moe-conform PRIVATE moe_suites moe_kernels_simulated
                                           $<TARGET_NAME_IF_EXISTS:moe_kernels_gpu>)
 
+include(cmake/install.cmake)
+if(SKBUILD)
+  add_subdirectory(python)
+endif()
 if(MOE_TESTS)
   add_subdirectory(tests)
   add_subdirectory(benchmarks)

@@ -35,7 +35,7 @@ void judge(benchmark::State& state, const std::string& name) {
 void whole_case(benchmark::State& state, const std::string& name) {
   const Job job = job_for(GridCase::from_name(catalog(), name), 0);
   for ([[maybe_unused]] const auto iteration : state) {
-    if (process(catalog(), job, &simulator()).status != Status::kPass)
+    if (process(catalog(), job, executor_of(simulator())).status != Status::kPass)
       return state.SkipWithError("the case fails");
   }
 }

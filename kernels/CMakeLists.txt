@@ -3,8 +3,10 @@ moe_unify(simulator_sources cpp)
 add_library(moe_simulator STATIC ${simulator_sources})
 target_link_libraries(moe_simulator PRIVATE Boost::context)
 # Kernels say `#pragma unroll`, and use shared memory as several types.
-target_compile_options(moe_simulator INTERFACE -Wno-unknown-pragmas -fno-strict-aliasing
-                                               $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
+set(options -Wno-unknown-pragmas -fno-strict-aliasing $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
+target_compile_options(moe_simulator INTERFACE ${options})
+set(MOE_SIMULATOR_OPTIONS "${options}" PARENT_SCOPE)
+add_library(moe-conform::simulator ALIAS moe_simulator)
 
 moe_sources(simulated_sources *.cu)
 set(gpu_sources ${simulated_sources})

@@ -89,9 +89,12 @@ const moe_timer& timer() {
     calls.mark = mark;
     calls.elapsed = elapsed;
     calls.delay = [](double seconds, void* stream) {
-      return enqueue(stream, {1, 1}, spin, static_cast<int64_t>(seconds * kHighestClock));
+      return moe_conform::enqueue(stream, {1, 1}, spin,
+                                  static_cast<int64_t>(seconds * kHighestClock));
     };
-    calls.launch_empty = [](void* stream) { return enqueue(stream, {1, 1}, do_nothing); };
+    calls.launch_empty = [](void* stream) {
+      return moe_conform::enqueue(stream, {1, 1}, do_nothing);
+    };
     calls.copy_on_device = [](void* to, const void* from, size_t bytes, void* stream) {
       return text_of(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, as_stream(stream)));
     };

@@ -44,33 +44,61 @@ need_build_packages() {
 need_venv() {
   local requirements=$root/tests/requirements.txt
   cmp -s "$requirements" "$venv/requirements.txt" && return
-  need_packages python3-venv ca-certificates
+  need_packages python3-dev python3-venv ca-certificates
   say "Installing with pip into build/venv: $(xargs <"$requirements")"
   python3 -m venv "$venv"
   "$venv/bin/python" -m pip install -q --disable-pip-version-check -r "$requirements" >&2
   cp "$requirements" "$venv/requirements.txt"
 }
 
-# PyTorch for the CPU and actionlint, which Debian lacks. Returns 1 where there is no micromamba.
-need_conda_tools() {
-  local packages=(actionlint=1.7 pytorch-cpu=2.10)
-  [[ $(cat "$conda/packages" 2>/dev/null) == "${packages[*]}" ]] && return
+# need_conda_env FOLDER PACKAGE..., with a Python that the wheel fits. Returns 1 where there is no
+# micromamba.
+need_conda_env() {
+  local folder=$1 packages
+  shift
+  need_venv
+  packages=("$("$venv/bin/python" -c 'import sys; print("python=%d.%d" % sys.version_info[:2])')" pip "$@")
+  [[ $(cat "$folder/packages" 2>/dev/null) == "${packages[*]}" ]] && return
   command -v micromamba >/dev/null || return 1
-  say "Installing from conda-forge into build/conda: ${packages[*]}"
-  rm -rf "$conda"
-  micromamba create -q -y -p "$conda" --override-channels -c conda-forge "${packages[@]}" >&2 || exit 3
-  echo "${packages[*]}" >"$conda/packages"
+  say "Installing from conda-forge into ${folder#"$root"/}: ${packages[*]}"
+  rm -rf "$folder"
+  micromamba create -q -y -p "$folder" --override-channels -c conda-forge "${packages[@]}" >&2 || exit 3
+  echo "${packages[*]}" >"$folder/packages"
 }
 
-# build FOLDER TARGET [CMAKE_OPTION...]. Warnings are errors only in CI.
+# PyTorch for the CPU and actionlint, which Debian lacks.
+need_conda_tools() { need_conda_env "$conda" actionlint=1.7 pytorch-cpu=2.10; }
+
+# Warnings are errors only in CI.
+werror() { if [[ ${CI:-} == true ]]; then echo ON; else echo OFF; fi; }
+
+# Leaves the Python package in build/wheel. Its build folder is as deep as build/, and its compilers
+# have the same names, so that ccache has most of it already.
+need_wheel() {
+  need_build_packages
+  need_venv
+  say "Building the wheel into build/wheel."
+  rm -rf "$root/build/wheel"
+  CC=cc CXX=c++ CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) "$venv/bin/python" -m pip wheel -q --disable-pip-version-check \
+    --no-deps --no-build-isolation --config-settings build-dir=build-wheel \
+    --config-settings "cmake.define.MOE_WERROR=$(werror)" -w "$root/build/wheel" "$root" >&2 || exit 3
+}
+
+# install_wheel PYTHON
+install_wheel() {
+  local pip=("$1" -m pip install -q --disable-pip-version-check --root-user-action=ignore)
+  "${pip[@]}" --force-reinstall --no-deps "$root"/build/wheel/*.whl >&2
+  "${pip[@]}" "$root"/build/wheel/*.whl >&2 # for its requirements
+}
+
+# build FOLDER TARGET [CMAKE_OPTION...]
 build() {
-  local folder=$root/$1 target=$2 werror=OFF
+  local folder=$root/$1 target=$2
   shift 2
-  [[ ${CI:-} == true ]] && werror=ON
   mkdir -p "$folder"
   (
     flock 9 # shards may start this at the same time
-    if ! cmake -S "$root" -B "$folder" -G Ninja -DMOE_WERROR=$werror "$@" >"$folder/cmake.log" 2>&1; then
+    if ! cmake -S "$root" -B "$folder" -G Ninja "-DMOE_WERROR=$(werror)" "$@" >"$folder/cmake.log" 2>&1; then
       cat "$folder/cmake.log" >&2
       exit 1
     fi

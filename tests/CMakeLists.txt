@@ -27,4 +27,7 @@ add_library(host_topk MODULE ${PROJECT_SOURCE_DIR}/examples/host_topk.c)
 set_target_properties(host_topk PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_link_libraries(host_topk PRIVATE m)
 
+include(${PROJECT_SOURCE_DIR}/cmake/simulated_plugin.cmake)
+moe_conform_add_simulated_plugin(align_blocks ${PROJECT_SOURCE_DIR}/examples/align_blocks.cu)
+
 add_library(nccl_stand_in MODULE nccl_stand_in/nccl.cpp)

@@ -95,28 +95,28 @@ void validate_inputs(const Operation& operation, CaseData& data) {
   operation.check_inputs(data);
 }
 
-void validate_outputs(const Operation& operation, const CaseData& data) {
-  if (std::ranges::all_of(data.ranks, [](const RankData& r) { return r.outputs.empty(); })) {
-    bad_input("the file has no outputs to judge; `replay` runs an implementation on its inputs");
-  }
-  for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
-    std::vector<OutputSpec> specs = operation.outputs(data, rank);
-    const Tensors& outputs = data.ranks[rank].outputs;
-    for (OutputSpec& spec : specs) spec.required &= find(outputs, spec.substitute) == nullptr;
-    check_names_and_dtypes(specs, outputs, data.label(rank, "out."));
-    for (const OutputSpec& spec : specs) {
-      const Tensor* tensor = find(outputs, spec.name);
-      if (tensor == nullptr) continue;
-      Shape wanted = spec.shape;
-      if (spec.used_rows) {
-        wanted[0] = tensor->shape().size() == wanted.size() ? tensor->extent(0) : *spec.used_rows;
-      }
-      if (tensor->shape() != wanted) {
-        bad_input("tensor '{}' has the shape {}; it must be {}",
-                  data.label(rank, "out." + spec.name), to_string(tensor->shape()),
-                  to_string(wanted));
-      }
+void validate_outputs(std::vector<OutputSpec> specs, const Tensors& outputs,
+                      const std::string& prefix) {
+  for (OutputSpec& spec : specs) spec.required &= find(outputs, spec.substitute) == nullptr;
+  check_names_and_dtypes(specs, outputs, prefix);
+  for (const OutputSpec& spec : specs) {
+    const Tensor* tensor = find(outputs, spec.name);
+    if (tensor == nullptr) continue;
+    Shape wanted = spec.shape;
+    if (spec.used_rows) {
+      wanted[0] = tensor->shape().size() == wanted.size() ? tensor->extent(0) : *spec.used_rows;
     }
+    if (tensor->shape() != wanted) {
+      bad_input("tensor '{}{}' has the shape {}; it must be {}", prefix, spec.name,
+                to_string(tensor->shape()), to_string(wanted));
+    }
+  }
+}
+
+void validate_outputs(const Operation& operation, const CaseData& data) {
+  for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
+    validate_outputs(operation.outputs(data, rank), data.ranks[rank].outputs,
+                     data.label(rank, "out."));
   }
 }
 

@@ -39,6 +39,16 @@ struct OutputSpec {
   }
 };
 
+// One way to make a case smaller. The result may break the contract, and is then not used.
+struct Cut {
+  std::string name;  // such as "tokens"; empty if another cut's size says the same
+  std::function<int64_t(const CaseData&)> size;
+  // `kept` ascends, and is not empty. May throw an input error.
+  std::function<void(CaseData&, const std::vector<int64_t>& kept)> keep;
+  // In place of `keep`, for a plain number.
+  std::function<void(CaseData&, int64_t size)> lower = nullptr;
+};
+
 struct Operation {
   std::string name;
   std::vector<Field> attributes;
@@ -63,6 +73,7 @@ struct Operation {
   void (*judge)(const CaseData& data, Verdict& verdict) = nullptr;
 
   Traffic (*traffic)(const CaseData& data, size_t rank) = nullptr;
+  std::vector<Cut> (*cuts)() = nullptr;
   // Whether the case needs a communicator.
   bool (*communicates)(const CaseData& data) = [](const CaseData&) { return false; };
 
@@ -96,5 +107,7 @@ void validate_inputs(const Operation& operation, CaseData& data);
 
 // Throws an input error for a missing or unknown output, or a wrong dtype or shape.
 void validate_outputs(const Operation& operation, const CaseData& data);
+void validate_outputs(std::vector<OutputSpec> specs, const Tensors& outputs,
+                      const std::string& prefix);
 
 }  // namespace moe

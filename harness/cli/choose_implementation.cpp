@@ -40,11 +40,18 @@ ImplementationInfo choose_implementation(WorkerOptions& options, const char* fla
     greeting.implementation.fallback_reason = reason;
   }
   if (!greeting.error.empty()) {
-    throw MachineError(fmt::format("{} {}: {}", flag, options.implementation, greeting.error));
+    // An adapter's error ends with a traceback, whose lines must stay apart.
+    const std::vector<std::string> lines = split(greeting.error, '\n');
+    for (size_t i = 1; i < lines.size(); ++i) {
+      if (!lines[i].empty()) print_line("| " + lines[i], stderr);
+    }
+    throw MachineError(fmt::format("{} {}: {}", flag, options.implementation, lines.front()));
   }
   ImplementationInfo& about = greeting.implementation;
   if (!is_built_in(options.implementation)) about.path = options.implementation;
-  if (about.gpu || !options.nccl.empty()) {
+  if (options.is_adapter()) {
+    if (!options.nccl.empty()) bad_input("--nccl is for plug-ins: an adapter has PyTorch's NCCL");
+  } else if (about.gpu || !options.nccl.empty()) {
     WorkerOptions search = options;
     search.implementation = kSimulatorName;  // needs no GPU context
     search.describe_nccl = true;

@@ -26,6 +26,7 @@ std::unique_ptr<Launch> join_launch_if_any(const Options& options) {
 void choose_transport(const Options& options, const ImplementationInfo& implementation,
                       const Launch* launch, GroupSettings& settings) {
   settings.staged = launch != nullptr ? Transport::kMpi : Transport::kLocal;
+  if (settings.worker.is_adapter()) settings.staged = Transport::kGloo;
   settings.one_host = launch == nullptr || launch->processes_on_host() == launch->processes();
   settings.always_nccl = options.transport == "nccl";
   const std::optional<GpuInfo>& gpu = implementation.gpu;

@@ -5,20 +5,29 @@
 #include "harness/cli/output_files.hpp"
 #include "harness/core/errors.hpp"
 #include "harness/core/files.hpp"
+#include "harness/explore/fuzz.hpp"
 
 namespace moe {
 namespace {
+
+// The other ending keeps it from replacing the file that it came from.
+std::string shrunk_path(const Options& options, const std::string& relative) {
+  std::filesystem::path path = std::filesystem::path(options.shrink_directory) / relative;
+  return path.replace_extension(fmt::format(".shrunk{}", kCaseFileExtension));
+}
 
 std::vector<Job> file_jobs(const Options& options) {
   std::vector<Job> jobs;
   std::map<std::string, std::string> source_of;
   for (const CaseFilePath& file : find_case_files(options.files)) {
     Job& job = jobs.emplace_back(job_for(file));
-    if (!options.directory) continue;
-    job.save_to = std::filesystem::path(*options.directory) / file.relative;
-    const auto [other, added] = source_of.emplace(job.save_to, file.path);
-    if (!added)
-      bad_input("{} and {} would both be saved as {}", other->second, file.path, job.save_to);
+    if (options.directory) job.save_to = std::filesystem::path(*options.directory) / file.relative;
+    if (options.shrink) job.shrink_to = shrunk_path(options, file.relative);
+    for (const std::string& target : {job.save_to, job.shrink_to}) {
+      const auto [other, added] = source_of.emplace(target, file.path);
+      if (added || target.empty()) continue;
+      bad_input("{} and {} would both be saved as {}", other->second, file.path, target);
+    }
   }
   return jobs;
 }
@@ -53,6 +62,9 @@ void check_waivers(const Catalog& catalog, const Options& options, const JobList
   std::vector<std::string> names(list.jobs.size());
   std::ranges::transform(list.jobs, names.begin(), final_name);
   std::vector<Waiver> open = unmatched(list.waivers, names);
+  std::erase_if(open, [](const Waiver& waiver) {
+    return waiver.pattern.find(fmt::format("/{}/", kFuzzFamily)) != std::string::npos;
+  });
   for (const std::vector<std::string>& grids : {options.selection.grids, {}}) {
     if (open.empty()) return;
     Selection everything;
@@ -71,11 +83,19 @@ void check_waivers(const Catalog& catalog, const Options& options, const JobList
 
 }  // namespace
 
+Job grid_job(const GridCase& grid_case, const Options& options) {
+  Job job = job_for(grid_case, options.worker.seed);
+  if (options.shrink) job.shrink_to = shrunk_path(options, grid_case.file_name());
+  return job;
+}
+
 JobList list_jobs(const Catalog& catalog, const Options& options) {
   JobList list;
-  if (options.command == Options::Command::kRun) {
+  if (options.fuzz_seconds) {
+    list.fuzz_from = select_cases(catalog, options.selection);
+  } else if (options.command == Options::Command::kRun) {
     for (const GridCase& grid_case : select_cases(catalog, options.selection)) {
-      list.jobs.push_back(job_for(grid_case, options.worker.seed));
+      list.jobs.push_back(grid_job(grid_case, options));
     }
     if (!options.selection.shard.empty()) list.shard = describe_shard(catalog, options.selection);
   } else {
@@ -91,7 +111,10 @@ JobList list_jobs(const Catalog& catalog, const Options& options) {
   }
   check_output_files(options, inputs);
   check_waivers(catalog, options, list);
+  // A pattern cannot foresee which random cases will fail.
+  for (Waiver& waiver : list.waivers) waiver.strict &= !options.fuzz_seconds;
   if (options.directory) make_writable_directory(*options.directory);
+  if (options.shrink) make_writable_directory(options.shrink_directory);
   return list;
 }
 

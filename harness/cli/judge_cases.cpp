@@ -16,6 +16,7 @@
 #include "harness/core/parallel.hpp"
 #include "harness/exec/machine.hpp"
 #include "harness/exec/runner.hpp"
+#include "harness/explore/fuzz.hpp"
 #include "harness/mpi/mpi_pool.hpp"
 #include "harness/report/console.hpp"
 #include "harness/report/report_json.hpp"
@@ -134,15 +135,30 @@ class Session {
     }
     const int by_default = about.gpu ? 1 : std::min(usable_cores(), kMostDefaultJobs);
     settings_.threads = launch_ ? 1 : options_.jobs.value_or(by_default);
-    for (Job& job : list_.jobs) {
-      job.blank.rerun = rerun_command(options_, job, report_.environment.mpi_processes);
-      job.saved_source = fmt::format("{}, run by moe-conform {}", about.name, kVersion);
-    }
+    settings_.shrink_seconds = options_.shrink_seconds;
+    for (Job& job : list_.jobs) complete(job);
     const size_t count = report_.selected = list_.jobs.size();
     report_.shard = list_.shard;
-    print_line(fmt::format(
-        "moe-conform {}: {} case{}, {}{}", kVersion, count, count == 1 ? "" : "s", describe(about),
-        launch_ ? fmt::format(", on {} MPI processes", launch_->processes()) : ""));
+    const std::string work = options_.fuzz_seconds
+                                 ? fmt::format("random cases for {} s from seed {}",
+                                               *options_.fuzz_seconds, options_.worker.seed)
+                                 : fmt::format("{} case{}", count, count == 1 ? "" : "s");
+    print_line(
+        fmt::format("moe-conform {}: {}, {}{}", kVersion, work, describe(about),
+                    launch_ ? fmt::format(", on {} MPI processes", launch_->processes()) : ""));
+  }
+
+  // Adds what depends on the implementation.
+  void complete(Job& job) const {
+    const int processes = report_.environment.mpi_processes;
+    job.blank.rerun = rerun_command(options_, job, processes);
+    job.saved_source =
+        fmt::format("{}, run by moe-conform {}", report_.implementation.name, kVersion);
+    if (job.shrink_to.empty()) return;
+    job.shrunk_rerun = rerun_command(options_, job_for({job.shrink_to, ""}), processes);
+    CaseResult failed = job.blank;
+    failed.status = Status::kFail;
+    if (waived(failed).status == Status::kExpectedFail) job.shrink_to.clear();
   }
 
   CaseResult waived(CaseResult result) const {
@@ -155,7 +171,7 @@ class Session {
     if (settings_.workers) settings_.workers->worker.seed = options_.worker.seed + run;
     const auto start = Clock::now();
     report.cut_short = options_.selection.bench;
-    judge_all(run, report, start);
+    options_.fuzz_seconds ? fuzz(report, start) : judge_all(run, report, start);
     if (options_.selection.bench && report.cases.size() == report.selected) {
       try {
         time_all(report);
@@ -167,18 +183,42 @@ class Session {
     report.seconds = seconds_since(start);
   }
 
+  void record(int run, Report& report, CaseResult result, Console& console,
+              Clock::time_point start) {
+    console.show(waived(report.cases.emplace_back(std::move(result))));
+    report.seconds = seconds_since(start);
+    // A launcher that loses one process may kill the rest without warning.
+    if (run > 0 || !launch_ || !options_.json || !next_save_.passed()) return;
+    const auto began = Clock::now();
+    save_progress(*options_.json, report);
+    next_save_ = Deadline(std::max(kLeastSaveSeconds, kSaveTimeShare * seconds_since(began)));
+  }
+
   void judge_all(int run, Report& report, Clock::time_point start) {
     Console console(list_.jobs.size(), run == 0);
-    Deadline next_save(0);
-    run_jobs(catalog_, list_.jobs, settings_, [&](CaseResult result) {
-      console.show(waived(report.cases.emplace_back(std::move(result))));
-      report.seconds = seconds_since(start);
-      // A launcher that loses one process may kill the rest without warning.
-      if (run > 0 || !launch_ || !options_.json || !next_save.passed()) return;
-      const auto began = Clock::now();
-      save_progress(*options_.json, report);
-      next_save = Deadline(std::max(kLeastSaveSeconds, kSaveTimeShare * seconds_since(began)));
+    run_jobs(catalog_, list_.jobs, settings_,
+             [&](CaseResult result) { record(run, report, std::move(result), console, start); });
+  }
+
+  void fuzz(Report& report, Clock::time_point start) {
+    const Deadline deadline(options_.fuzz_seconds.value_or(0));
+    Fuzzer fuzzer(catalog_, list_.fuzz_from, options_.worker.seed);
+    const auto next_job = [&]() -> std::optional<Job> {
+      const std::optional<GridCase> drawn = deadline.passed() ? std::nullopt : fuzzer.draw();
+      if (!drawn) return std::nullopt;
+      Job job = grid_job(*drawn, options_);
+      complete(job);
+      return job;
+    };
+    Console console{std::chrono::duration<double>(deadline.seconds())};
+    report.cut_short = true;
+    run_jobs(catalog_, next_job, settings_, [&](CaseResult result) {
+      // Only its values show that such a draw is outside the contract.
+      if (result.status == Status::kInvalid) return;
+      ++report.selected;
+      record(0, report, std::move(result), console, start);
     });
+    report.cut_short = interrupt_signal() != 0 || (pool_ && pool_->is_broken());
   }
 
   // The second implementation must pass a case too, or its time would mean nothing.
@@ -242,6 +282,7 @@ class Session {
   RunSettings settings_;
   std::optional<GroupSettings> against_;
   Report report_;
+  Deadline next_save_{0};
 };
 
 }  // namespace

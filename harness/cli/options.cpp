@@ -68,7 +68,7 @@ class Parser {
     }
     check_extras();
     check_misplaced();
-    check_needs_bench();
+    check_combinations();
     return true;
   }
 
@@ -109,6 +109,9 @@ class Parser {
     add_text(app, "--against", "IMPL", options_.against,
              "Time this too, in alternation, and fail if it is faster");
     add_threshold(app);
+    add_field(app, Field::real("--fuzz", 0.001, 1e7), "SECONDS",
+              "Run random variations of the selected cases for this long",
+              [this](const Value& value) { options_.fuzz_seconds = std::get<double>(value); });
     add_field(app, Field::real("--bench-time", 0.001, 3600), "SECONDS",
               "Time budget of a case [0.25; on a GPU, 0.5]",
               [this](const Value& value) { options_.bench_seconds = std::get<double>(value); });
@@ -197,7 +200,8 @@ class Parser {
   void add_execution(CLI::App& app) {
     WorkerOptions& worker = options_.worker;
     add_text(app, "--impl", "auto|cuda|cuda-sim|PATH", worker.implementation,
-             "What to test [auto]");
+             "What to test; a path is a plug-in, or a Python adapter if it ends in .py [auto]");
+    add_text(app, "--python", "PATH", worker.python, "The interpreter that runs an adapter");
     add_seed(app);
     add_field(app, Field::real("--timeout", 0.001, 1e7), "SECONDS",
               "Limit for one case [quick 60, full 300, nightly 1800]",
@@ -217,6 +221,11 @@ class Parser {
               [this](const Value& value) {
                 options_.repeat = static_cast<int>(std::get<int64_t>(value));
               });
+    app.add_flag("--shrink", options_.shrink, "Cut each failing case down, and save it");
+    add_text(app, "--shrink-dir", "DIR", options_.shrink_directory, "Where to save them [shrunk]");
+    add_field(app, Field::real("--shrink-time", 0.001, 1e7), "SECONDS",
+              "Time budget of a case [60]",
+              [this](const Value& value) { options_.shrink_seconds = std::get<double>(value); });
   }
 
   void add_reporting(CLI::App& app) {
@@ -267,7 +276,7 @@ class Parser {
     }
   }
 
-  void check_needs_bench() const {
+  void check_combinations() const {
     const auto is_given = [this](const char* flag) {
       return std::ranges::any_of(std::array{&app_, &chosen()}, [&](const CLI::App* app) {
         const CLI::Option* option = app->get_option_no_throw(flag);
@@ -276,6 +285,15 @@ class Parser {
     };
     for (const char* flag : {"--against", "--bench-size", "--bench-time", "--benchmark-out"}) {
       if (is_given(flag) && !options_.selection.bench) bad_input("{} needs --bench", flag);
+    }
+    for (const char* flag : {"--shrink-dir", "--shrink-time"}) {
+      if (is_given(flag) && !options_.shrink) bad_input("{} needs --shrink", flag);
+    }
+    for (const char* flag : {"--bench", "--repeat"}) {
+      if (is_given(flag) && options_.fuzz_seconds) bad_input("--fuzz cannot be used with {}", flag);
+    }
+    if (is_given("--shard") && options_.fuzz_seconds) {
+      bad_input("--fuzz cannot be used with --shard; give each job its own --seed");
     }
     if (options_.command == Command::kRun && is_given("--threshold") && !options_.against)
       bad_input("--threshold needs --against");

@@ -32,6 +32,10 @@ struct Options {
   std::optional<double> timeout_seconds;
   std::optional<int> jobs;
   int repeat = 1;
+  std::optional<double> fuzz_seconds;
+  bool shrink = false;
+  std::string shrink_directory = "shrunk";
+  double shrink_seconds = 60;
   std::vector<std::string> waivers;
   std::optional<std::string> against;
   std::optional<double> bench_seconds;

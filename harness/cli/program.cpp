@@ -10,6 +10,7 @@
 #include "harness/core/errors.hpp"
 #include "harness/core/files.hpp"
 #include "harness/core/interrupt.hpp"
+#include "harness/exec/plugin_backend.hpp"
 #include "harness/exec/worker.hpp"
 #include "harness/report/console.hpp"
 
@@ -64,7 +65,8 @@ int dispatch(const Catalog& catalog, const Options& options) {
 int run_program(const std::vector<std::string>& command_line, const Catalog& catalog,
                 const BuiltIns& built_ins) {
   if (command_line.size() == 2 && command_line[1] == kWorkerArgument) {
-    return serve_as_worker(built_ins);
+    return serve_as_worker(
+        [&](const WorkerOptions& options) { return open_plugin(built_ins, options); });
   }
   (void)std::signal(SIGCHLD, SIG_DFL);  // if inherited as ignored, workers' exits could not be read
   try {

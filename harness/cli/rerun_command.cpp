@@ -15,7 +15,7 @@ std::string rerun_command(const Options& options, const Job& job, int mpi_proces
     words.push_back(std::move(first));
     words.push_back(std::move(second));
   };
-  if (options.command == Options::Command::kRun) {
+  if (result.file.empty()) {
     add("--filter", result.name);
   } else {
     add(options.command == Options::Command::kCheck ? "check" : "replay",
@@ -25,6 +25,7 @@ std::string rerun_command(const Options& options, const Job& job, int mpi_proces
     const WorkerOptions& worker = options.worker;
     const WorkerOptions defaults;
     add("--impl", worker.implementation);
+    if (!worker.python.empty()) add("--python", worker.python);
     if (worker.seed != defaults.seed) add("--seed", std::to_string(worker.seed));
     if (worker.schedule != defaults.schedule) add("--schedule", worker.schedule);
     if (options.transport != Options().transport) add("--transport", options.transport);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "harness/core/errors.hpp"
 #include "harness/core/interrupt.hpp"
@@ -60,6 +61,23 @@ double Tensor::real(int64_t index) const {
   double value = 0;
   read(index, {&value, 1});
   return value;
+}
+
+Tensor take(const Tensor& tensor, size_t dimension, const std::vector<int64_t>& kept) {
+  Shape shape = tensor.shape();
+  const int64_t extent = std::exchange(shape.at(dimension), std::ssize(kept));
+  if (std::ranges::any_of(kept, [&](int64_t place) { return place < 0 || place >= extent; })) {
+    bad_input("a place is outside the shape {}", to_string(tensor.shape()));
+  }
+  Tensor taken(tensor.dtype(), shape);
+  const size_t slice =
+      size_of(tensor.dtype()) * element_count({shape.begin() + dimension + 1, shape.end()});
+  for (size_t i = 0; i * slice < taken.bytes().size(); ++i) {
+    const size_t from = i / kept.size() * extent + kept[i % kept.size()];
+    std::ranges::copy(tensor.bytes().subspan(from * slice, slice),
+                      taken.bytes().begin() + i * slice);
+  }
+  return taken;
 }
 
 const Tensor* find(const Tensors& tensors, std::string_view name) {

@@ -53,6 +53,9 @@ class Tensor {
   std::shared_ptr<std::byte> bytes_;
 };
 
+// Keeps these places along one dimension. Throws an input error for one that is not there.
+Tensor take(const Tensor& tensor, size_t dimension, const std::vector<int64_t>& kept);
+
 using Tensors = std::map<std::string, Tensor, std::less<>>;
 
 // nullptr when there is none of that name.

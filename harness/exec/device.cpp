@@ -48,6 +48,16 @@ Device::Device(const moe_runtime& runtime, const moe_runtime_options& options) :
   ordinal_ = options.device % std::max(info_.count, 1);
 }
 
+GpuInfo Device::as_gpu() const {
+  const auto version = [](int code) { return fmt::format("{}.{}", code / 1000, code % 1000 / 10); };
+  return {info_.name,
+          info_.count,
+          info_.compute_capability,
+          info_.memory_bytes,
+          version(info_.driver_version),
+          version(info_.runtime_version)};
+}
+
 void Device::start_upload(void* to, std::span<const std::byte> from) const {
   if (!from.empty()) check_device(runtime_.copy_to_device(to, from.data(), from.size(), stream_));
 }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/cases/verdict.hpp"
+#include "harness/report/result.hpp"
 #include "moe_conform/plugin.h"
 
 namespace moe {
@@ -30,6 +30,7 @@ class Device {
 
   const moe_runtime& runtime() const { return runtime_; }
   const moe_device_info& info() const { return info_; }
+  GpuInfo as_gpu() const;
   int ordinal() const { return ordinal_; }
   void* stream() const { return stream_; }
 

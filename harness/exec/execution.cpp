@@ -1,10 +1,10 @@
 #include "harness/exec/execution.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "harness/core/errors.hpp"
 #include "harness/core/parallel.hpp"
+#include "harness/exec/input_image.hpp"
 
 namespace moe {
 namespace {
@@ -17,26 +17,6 @@ constexpr std::byte kIntegerPoison{0xA5};
 
 std::byte poison_for(DType dtype) {
   return belongs(dtype, DTypeClass::kFlag) ? kIntegerPoison : kFloatPoison;
-}
-
-Tensor lay_out(const Tensor& tensor, const Layout& layout) {
-  const Shape& shape = tensor.shape();
-  if (layout == Layout::packed(shape)) return tensor;
-  Tensor image(tensor.dtype(), {layout.span(shape)});
-  std::ranges::fill(image.bytes(), kGuardByte);
-  const bool whole_rows = !shape.empty() && layout.strides.back() == 1;
-  const int64_t run = whole_rows ? shape.back() : 1;
-  const auto bytes = static_cast<int64_t>(size_of(tensor.dtype()));
-  for (int64_t first = 0; first < tensor.size(); first += run) {
-    int64_t place = layout.offset;
-    int64_t rest = first;
-    for (size_t d = shape.size(); d-- > 0; rest /= shape[d]) {
-      place += rest % shape[d] * layout.strides[d];
-    }
-    std::memcpy(image.bytes().data() + place * bytes, tensor.bytes().data() + first * bytes,
-                static_cast<size_t>(run * bytes));
-  }
-  return image;
 }
 
 }  // namespace
@@ -209,13 +189,7 @@ void Execution::check_input(const Input& input, Verdict& verdict) const {
   for (size_t first = 0; first < before.size(); first += chunk) {
     after.resize(std::min(chunk, before.size() - first));
     device_.download(after, input.buffer->data() + first);
-    if (std::memcmp(after.data(), &before[first], after.size()) == 0) continue;
-    const auto changed = std::ranges::mismatch(after, before.subspan(first)).in2 - before.begin();
-    verdict.fail("inputs_unchanged", [&](Failure& failure) {
-      failure.message = fmt::format("the input '{}' was changed", input.name);
-      failure.where = {{"byte", changed}};
-    });
-    return;
+    if (!check_unchanged(input.name, input.image, first, after, verdict)) return;
   }
 }
 

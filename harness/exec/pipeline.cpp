@@ -9,13 +9,14 @@
 namespace moe {
 namespace {
 
-const Operation& describe_case(const Catalog& catalog, CaseData& data, CaseResult& result) {
+const Operation& describe_case(const Catalog& catalog, const Job& job, CaseData& data,
+                               CaseResult& result) {
   const Suite& suite = catalog.suite_of(data.operation, result.name);
   const Operation& operation = find_operation(suite, data.operation);
   result.operation = operation.name;
   result.suite = suite.name;
   result.world_size = std::ssize(data.ranks);
-  if (!result.file.empty()) {
+  if (!job.generated) {
     validate_inputs(operation, data);
     result.parameters = data.attributes;
   }
@@ -51,10 +52,10 @@ void point_out_unwritten(const CaseData& data, Verdict& verdict) {
 }
 
 // Returns whether there are outputs to judge.
-bool run_implementation(const Operation& operation, const Job& job, WorkerGroup& workers,
+bool run_implementation(const Operation& operation, const Job& job, const Executor& execute,
                         CaseData& data, Verdict& verdict, CaseResult& result) {
   for (RankData& rank : data.ranks) rank.outputs.clear();
-  GroupOutcome outcome = workers.run(operation, data);
+  GroupOutcome outcome = execute(operation, data);
   result.transport = kTransportNames[static_cast<size_t>(outcome.transport)];
   result.status = outcome.status;
   result.reason = outcome.reason;
@@ -71,12 +72,12 @@ bool run_implementation(const Operation& operation, const Job& job, WorkerGroup&
   return true;
 }
 
-void compare_with_baseline(const Operation& operation, const CaseData& data, WorkerGroup& workers,
-                           Verdict& verdict, CaseResult& result) {
+void compare_with_baseline(const Operation& operation, const CaseData& data,
+                           const Executor& execute, Verdict& verdict, CaseResult& result) {
   std::optional<CaseData> baseline =
       operation.baseline != nullptr ? operation.baseline(data) : std::nullopt;
   if (!baseline) return;
-  GroupOutcome outcome = workers.run(operation, *baseline);
+  GroupOutcome outcome = execute(operation, *baseline);
   result.compared_with_baseline = !outcome.outputs.empty();
   outcome.verdict.extend_messages(", in the baseline run");
   verdict.merge(outcome.verdict);
@@ -91,21 +92,26 @@ void compare_with_baseline(const Operation& operation, const CaseData& data, Wor
   if (*result.compared_with_baseline) operation.judge_against(data, *baseline, verdict);
 }
 
-void run_stages(const Catalog& catalog, const Job& job, WorkerGroup* workers, CaseResult& result) {
+void run_stages(const Catalog& catalog, const Job& job, const Executor& execute,
+                CaseResult& result) {
   CaseData data = job.load();
   if (const auto named = data.notes.find("case");
       named != data.notes.end() && !named->second.empty()) {
     result.name = named->second;
   }
-  const Operation& operation = describe_case(catalog, data, result);
+  const Operation& operation = describe_case(catalog, job, data, result);
   Verdict verdict;
-  if (workers == nullptr) {
+  if (!execute) {
+    const auto is_bare = [](const RankData& rank) { return rank.outputs.empty(); };
+    if (!result.file.empty() && std::ranges::all_of(data.ranks, is_bare)) {
+      bad_input("the file has no outputs to judge; `replay` runs an implementation on its inputs");
+    }
     validate_outputs(operation, data);
     operation.judge(data, verdict);
-  } else if (run_implementation(operation, job, *workers, data, verdict, result)) {
+  } else if (run_implementation(operation, job, execute, data, verdict, result)) {
     operation.judge(data, verdict);
     if (!verdict.passed()) point_out_unwritten(data, verdict);
-    compare_with_baseline(operation, data, *workers, verdict, result);
+    compare_with_baseline(operation, data, execute, verdict, result);
   }
   record_outputs(data, verdict, result);
   result.failures = verdict.failures();
@@ -114,8 +120,11 @@ void run_stages(const Catalog& catalog, const Job& job, WorkerGroup* workers, Ca
 
 }  // namespace
 
+Executor executor_of(WorkerGroup& workers) { return std::bind_front(&WorkerGroup::run, &workers); }
+
 Job job_for(const GridCase& grid_case, uint64_t seed) {
   Job job;
+  job.generated = true;
   job.blank.name = grid_case.name;
   job.blank.suite = grid_case.suite->name;
   job.blank.operation = grid_case.operation->name;
@@ -136,7 +145,7 @@ Job job_for(const CaseFilePath& file) {
   return job;
 }
 
-CaseResult process(const Catalog& catalog, const Job& job, WorkerGroup* workers) {
+CaseResult process(const Catalog& catalog, const Job& job, const Executor& execute) {
   CaseResult result = job.blank;
   const auto start = Clock::now();
   const auto end_as = [&](Status status, std::string reason) {
@@ -144,7 +153,7 @@ CaseResult process(const Catalog& catalog, const Job& job, WorkerGroup* workers)
     result.reason = std::move(reason);
   };
   try {
-    run_stages(catalog, job, workers, result);
+    run_stages(catalog, job, execute, result);
   } catch (const InputError& error) {
     end_as(Status::kInvalid,
            fmt::format("{}: {}", result.file.empty() ? result.name : result.file, error.what()));

@@ -19,12 +19,20 @@ struct Job {
       load_fresh;  // other values in the same shapes; set if it is to be timed
   std::string save_to;
   std::string saved_source;
+  bool generated = false;  // from axes, which are then its parameters
+  std::string shrink_to;   // the file for a smaller case, if it fails
+  std::string shrunk_rerun;
 };
+
+// Runs an implementation on every rank of a case.
+using Executor = std::function<GroupOutcome(const Operation&, const CaseData&)>;
+
+Executor executor_of(WorkerGroup& workers);
 
 Job job_for(const GridCase& grid_case, uint64_t seed);
 Job job_for(const CaseFilePath& file);
 
-// With no workers, judges the outputs that the job already has.
-CaseResult process(const Catalog& catalog, const Job& job, WorkerGroup* workers);
+// With no executor, judges the outputs that the job already has.
+CaseResult process(const Catalog& catalog, const Job& job, const Executor& execute);
 
 }  // namespace moe

@@ -1,6 +1,7 @@
 #include "harness/exec/runner.hpp"
 
 #include <condition_variable>
+#include <map>
 #include <mutex>
 #include <thread>
 
@@ -8,6 +9,7 @@
 #include "harness/core/interrupt.hpp"
 #include "harness/core/parallel.hpp"
 #include "harness/exec/machine.hpp"
+#include "harness/explore/shrink.hpp"
 
 namespace moe {
 namespace {
@@ -18,52 +20,57 @@ constexpr double kCopiesOfEachTensor = 4;
 
 class Runner {
  public:
-  Runner(const Catalog& catalog, const std::vector<Job>& jobs, const RunSettings& settings,
-         const std::function<void(CaseResult)>& on_result)
+  Runner(const Catalog& catalog, const std::function<std::optional<Job>()>& next_job,
+         const RunSettings& settings, const std::function<void(CaseResult)>& on_result)
       : catalog_(catalog),
-        jobs_(jobs),
+        next_job_(next_job),
         settings_(settings),
         on_result_(on_result),
-        slots_(jobs.size()) {}
+        next_(next_job()) {}
 
   void run() {
     {
       std::vector<std::jthread> threads;
-      const size_t count = std::min(static_cast<size_t>(settings_.threads), jobs_.size());
-      while (threads.size() < count) threads.emplace_back([this] { work(); });
+      while (std::ssize(threads) < settings_.threads) threads.emplace_back([this] { work(); });
     }
-    for (; shown_ < slots_.size(); ++shown_) show(shown_);
+    for (auto& entry : finished_) on_result_(std::move(entry.second));
   }
 
  private:
-  void show(size_t index) {
-    if (std::optional<CaseResult>& slot = slots_[index]) on_result_(std::move(*slot));
-  }
+  struct Claim {
+    size_t place;
+    Job job;
+  };
 
-  double memory_needed(size_t index) const {
-    return jobs_[index].footprint * (settings_.workers ? kCopiesOfEachTensor : 1);
+  double memory_needed(const Job& job) const {
+    return job.footprint * (settings_.workers ? kCopiesOfEachTensor : 1);
   }
 
   void work() {
     std::optional<WorkerGroup> workers;
     if (settings_.workers) workers.emplace(*settings_.workers);
-    while (const std::optional<size_t> index = claim()) {
-      finish(*index, attempt(*index, workers ? &*workers : nullptr));
+    const Executor execute = workers ? executor_of(*workers) : nullptr;
+    while (const std::optional<Claim> claimed = claim()) {
+      finish(*claimed, attempt(claimed->job, execute));
       if (workers && workers->is_broken()) return;
     }
   }
 
-  std::optional<CaseResult> attempt(size_t index, WorkerGroup* workers) const {
+  std::optional<CaseResult> attempt(const Job& job, const Executor& execute) const {
     const BusyCore core;
-    CaseResult unrun = jobs_[index].blank;
-    if (memory_needed(index) > memory_) {
+    CaseResult unrun = job.blank;
+    if (memory_needed(job) > memory_) {
       unrun.status = Status::kSkipped;
       unrun.reason = fmt::format("it needs about {:.1f} GiB of memory, and {:.1f} GiB is free",
-                                 memory_needed(index) / 0x1p30, memory_ / 0x1p30);
+                                 memory_needed(job) / 0x1p30, memory_ / 0x1p30);
       return unrun;
     }
     try {
-      return process(catalog_, jobs_[index], workers);
+      CaseResult result = process(catalog_, job, execute);
+      if (is_failure(result.status) && !job.shrink_to.empty()) {
+        result.shrunk = shrink(catalog_, job, result, execute, settings_.shrink_seconds);
+      }
+      return result;
     } catch (const Interrupted&) {
       return std::nullopt;
     } catch (const std::exception& error) {
@@ -73,36 +80,39 @@ class Runner {
     }
   }
 
-  std::optional<size_t> claim() {
+  std::optional<Claim> claim() {
     std::unique_lock lock(mutex_);
     memory_freed_.wait(lock, [&] {
-      return next_ == jobs_.size() || running_ == 0 || in_use_ + memory_needed(next_) <= memory_;
+      return !next_ || running_ == 0 || in_use_ + memory_needed(*next_) <= memory_;
     });
-    if (next_ == jobs_.size() || interrupt_signal() != 0) return std::nullopt;
-    in_use_ += memory_needed(next_);
+    if (!next_ || interrupt_signal() != 0) return std::nullopt;
+    in_use_ += memory_needed(*next_);
     ++running_;
-    return next_++;
+    return Claim{claimed_++, *std::exchange(next_, next_job_())};
   }
 
-  void finish(size_t index, std::optional<CaseResult> result) {
+  void finish(const Claim& claimed, std::optional<CaseResult> result) {
     const std::lock_guard lock(mutex_);
-    in_use_ -= memory_needed(index);
+    in_use_ -= memory_needed(claimed.job);
     --running_;
-    slots_[index] = std::move(result);
-    for (; shown_ < slots_.size() && slots_[shown_]; ++shown_) show(shown_);
+    if (result) finished_.emplace(claimed.place, std::move(*result));
+    for (; finished_.contains(shown_); ++shown_) {
+      on_result_(std::move(finished_.extract(shown_).mapped()));
+    }
     memory_freed_.notify_all();
   }
 
   const Catalog& catalog_;
-  const std::vector<Job>& jobs_;
+  const std::function<std::optional<Job>()>& next_job_;
   const RunSettings& settings_;
   const std::function<void(CaseResult)>& on_result_;
   const double memory_ = static_cast<double>(available_memory());
 
   std::mutex mutex_;
   std::condition_variable memory_freed_;
-  std::vector<std::optional<CaseResult>> slots_;
-  size_t next_ = 0;
+  std::optional<Job> next_;
+  std::map<size_t, CaseResult> finished_;  // until those before them are
+  size_t claimed_ = 0;
   size_t shown_ = 0;
   size_t running_ = 0;
   double in_use_ = 0;
@@ -110,9 +120,17 @@ class Runner {
 
 }  // namespace
 
+void run_jobs(const Catalog& catalog, const std::function<std::optional<Job>()>& next_job,
+              const RunSettings& settings, const std::function<void(CaseResult)>& on_result) {
+  Runner(catalog, next_job, settings, on_result).run();
+}
+
 void run_jobs(const Catalog& catalog, const std::vector<Job>& jobs, const RunSettings& settings,
               const std::function<void(CaseResult)>& on_result) {
-  Runner(catalog, jobs, settings, on_result).run();
+  auto next = jobs.begin();
+  run_jobs(
+      catalog, [&] { return next != jobs.end() ? std::optional(*next++) : std::nullopt; }, settings,
+      on_result);
 }
 
 }  // namespace moe

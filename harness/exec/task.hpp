@@ -18,6 +18,9 @@ struct WorkerOptions {
   int device = 0;
   std::string nccl;  // where to find it; empty to search
   bool describe_nccl = false;
+  std::string python = {};  // runs an adapter; empty for the default
+
+  bool is_adapter() const { return implementation.ends_with(".py"); }
 };
 
 // A worker's first message.
@@ -28,8 +31,8 @@ struct Greeting {
   std::string nccl_error;
 };
 
-enum class Transport : uint8_t { kNone, kLocal, kMpi, kNccl };
-inline constexpr std::array<const char*, 4> kTransportNames{"none", "local", "mpi", "nccl"};
+enum class Transport : uint8_t { kNone, kLocal, kMpi, kNccl, kGloo };
+inline constexpr std::array<const char*, 5> kTransportNames{"none", "local", "mpi", "nccl", "gloo"};
 
 // How the ranks of one case reach each other.
 struct Wiring {
@@ -77,6 +80,9 @@ struct Outcome {
   std::vector<Failure> failures;
   Tensors outputs;
   std::optional<RoundResult> timed = std::nullopt;  // of a round, which has no outputs
+
+  // Set if the worker can take another task, however this one ended. Python is slow to restart.
+  bool intact = false;
 
   // Whether the rank got to the step's end, and so waits for no other.
   bool finished() const { return !outputs.empty() || timed; }

@@ -127,12 +127,13 @@ TransferGroup decode_group(const Message& message) {
 
 Message encode(const WorkerOptions& options) {
   return data_message({options.implementation, options.seed, options.schedule, options.guards,
-                       options.device, options.nccl, options.describe_nccl});
+                       options.device, options.nccl, options.describe_nccl, options.python});
 }
 
 WorkerOptions decode_options(const Message& message) {
   const Json json = unpack(message.header);
-  return {json.at(0), json.at(1), json.at(2), json.at(3), json.at(4), json.at(5), json.at(6)};
+  return {json.at(0), json.at(1), json.at(2), json.at(3),
+          json.at(4), json.at(5), json.at(6), json.at(7)};
 }
 
 Message encode(const Greeting& greeting) {
@@ -212,12 +213,14 @@ Message encode(const Outcome& outcome) {
         round.calls,    round.cpu_us,      round.samples,         round.throttled,
         result->launch, result->by_events, result->work.launches, result->work.warp_collectives};
   }
-  return data_message({outcome.status, outcome.reason, failures, timed}, outcome.outputs);
+  return data_message({outcome.status, outcome.reason, failures, timed, outcome.intact},
+                      outcome.outputs);
 }
 
 Outcome decode_outcome(const Message& message) {
   const Json json = unpack(message.header);
   Outcome outcome{json.at(0), json.at(1), {}, message.tensors};
+  outcome.intact = json.at(4);
   for (const Json& failure : json.at(2)) outcome.failures.push_back(failure_from_json(failure));
   if (const Json& timed = json.at(3); !timed.is_null()) {
     outcome.timed = {{0, 0, timed.at(0), timed.at(1), timed.at(2), timed.at(3)},

@@ -9,6 +9,9 @@
 
 namespace moe {
 
+// Raise this when any message changes: a Python worker may come from another build.
+inline constexpr int kWireVersion = 1;
+
 // Where a worker finds its two ends.
 inline constexpr int kWorkerSocket = 3;
 inline constexpr int kWorkerMemory = 4;
@@ -38,6 +41,8 @@ struct Channel {
   bool send(const Message& message) const;
   std::optional<Message> receive() const;
 };
+
+inline constexpr Channel kSupervisor{kWorkerSocket, kWorkerMemory};  // in a worker
 
 // The same bytes as in a channel, for other carriers.
 std::string flatten(const Message& message);

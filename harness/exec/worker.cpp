@@ -10,31 +10,9 @@
 #include "harness/exec/execution.hpp"
 #include "harness/exec/nccl_library.hpp"
 #include "harness/exec/wire.hpp"
-#include "harness/ranks/nccl_carrier.hpp"
-#include "harness/ranks/staged_carrier.hpp"
 
 namespace moe {
 namespace {
-
-constexpr Channel kSupervisor{kWorkerSocket, kWorkerMemory};
-
-std::string cuda_version(int code) { return fmt::format("{}.{}", code / 1000, code % 1000 / 10); }
-
-ImplementationInfo describe(const Implementation& implementation, const Device& device) {
-  ImplementationInfo about;
-  about.name = implementation.plugin.name;
-  about.simulated = implementation.runtime.simulated != 0;
-  if (implementation.plugin.memory == MOE_MEMORY_CUDA && !about.simulated) {
-    const moe_device_info& gpu = device.info();
-    about.gpu = GpuInfo{gpu.name,
-                        gpu.count,
-                        gpu.compute_capability,
-                        gpu.memory_bytes,
-                        cuda_version(gpu.driver_version),
-                        cuda_version(gpu.runtime_version)};
-  }
-  return about;
-}
 
 void describe_nccl(const std::string& hint, Greeting& greeting) {
   try {
@@ -63,54 +41,25 @@ Outcome attempt(Step step) {
   }
 }
 
-class TaskServer {
- public:
-  TaskServer(const moe_plugin& plugin, const Device& device, const WorkerOptions& options)
-      : plugin_(plugin), device_(device), options_(options) {}
+Outcome obey(StagedTask& task, const Message& order) {
+  if (order.kind == Message::Kind::kCancel) return {};
+  if (order.kind == Message::Kind::kRound) return task.time(decode_round_request(order));
+  if (order.kind == Message::Kind::kRerun) return task.rerun(decode_task(order));
+  return task.run();
+}
 
-  void serve(Task task) {
-    const Seat seat{task.rank, task.world_size, task.wiring};
-    Execution execution(plugin_, device_, std::move(task), options_.guards);
-    const Outcome prepared = attempt([&] { return execution.prepare(); });
-    if (!kSupervisor.send(encode(prepared)) || prepared.status != Status::kPass) return;
-    while (const std::optional<Message> order = kSupervisor.receive()) {
-      const bool cancelled = order->kind == Message::Kind::kCancel;
-      kSupervisor.send(encode(cancelled ? Outcome() : attempt([&] {
-        return connect_and_obey(execution, seat, *order);
-      })));
-      if (order->kind != Message::Kind::kRound) return;
-    }
+void serve(StagedTask& task) {
+  const Outcome prepared = attempt([&] { return task.prepare(); });
+  if (!kSupervisor.send(encode(prepared)) || prepared.status != Status::kPass) return;
+  while (const std::optional<Message> order = kSupervisor.receive()) {
+    kSupervisor.send(encode(attempt([&] { return obey(task, *order); })));
+    if (order->kind != Message::Kind::kRound) return;
   }
-
- private:
-  static Outcome obey(Execution& execution, Communicator* communicator, const Message& order) {
-    if (order.kind == Message::Kind::kRound)
-      return execution.time(communicator, decode_round_request(order));
-    if (order.kind == Message::Kind::kRerun)
-      return execution.rerun(communicator, decode_task(order));
-    return execution.run(communicator);
-  }
-
-  Outcome connect_and_obey(Execution& execution, const Seat& seat, const Message& order) {
-    if (seat.wiring.transport == Transport::kNone) return obey(execution, nullptr, order);
-    StagedCarrier staged(device_, kSupervisor);
-    Carrier* carrier = &staged;
-    if (seat.wiring.transport == Transport::kNccl) {
-      carrier = &nccl_.connect(device_, options_.nccl, seat, staged);
-    }
-    Communicator communicator(*carrier, seat.rank, seat.world_size);
-    return obey(execution, &communicator, order);
-  }
-
-  const moe_plugin& plugin_;
-  const Device& device_;
-  const WorkerOptions& options_;
-  NcclConnections nccl_;
-};
+}
 
 }  // namespace
 
-int serve_as_worker(const BuiltIns& built_ins) {
+int serve_as_worker(const std::function<std::unique_ptr<Backend>(const WorkerOptions&)>& open) {
   // If the supervisor is already gone, the closed socket ends this process instead.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   prctl(PR_SET_NAME, "moe-conform");  // or `top` would show "exe"
@@ -122,26 +71,21 @@ int serve_as_worker(const BuiltIns& built_ins) {
   if (!first) return kExitBadInput;
   const WorkerOptions options = decode_options(*first);
   Greeting greeting;
-  Implementation implementation{};
-  std::optional<Device> device;
+  std::unique_ptr<Backend> backend;
   try {
-    implementation = load_implementation(built_ins, options.implementation);
-    device.emplace(implementation.runtime,
-                   moe_runtime_options{sizeof(moe_runtime_options), options.device, options.seed,
-                                       options.schedule.c_str()});
-    greeting.implementation = describe(implementation, *device);
+    backend = open(options);
+    greeting.implementation = backend->describe();
   } catch (const MachineError& error) {
     greeting.error = error.what();
   }
   if (options.describe_nccl) describe_nccl(options.nccl, greeting);
-  if (!kSupervisor.send(encode(greeting)) || !device) return kExitOk;
+  if (!kSupervisor.send(encode(greeting)) || !backend) return kExitOk;
 
-  TaskServer server(implementation.plugin, *device, options);
   while (std::optional<Message> message = kSupervisor.receive()) {
     if (message->kind == Message::Kind::kLimits) {
       Limits limits;
       attempt([&] {
-        limits = measure_limits(*device);
+        limits = measure_limits(backend->device());
         return Outcome();
       });
       kSupervisor.send(encode(limits));
@@ -149,7 +93,7 @@ int serve_as_worker(const BuiltIns& built_ins) {
     }
     Task task = decode_task(*message);
     message.reset();
-    server.serve(std::move(task));
+    serve(*backend->stage(std::move(task)));
   }
   return kExitOk;
 }

@@ -1,13 +1,16 @@
 #pragma once
 
-#include "harness/exec/implementation.hpp"
+#include <functional>
+
+#include "harness/exec/backend.hpp"
 
 namespace moe {
 
 // The only argument of a worker process.
 inline constexpr const char* kWorkerArgument = "--internal-worker";
 
-// A worker's main: runs tasks until the supervisor closes the socket.
-int serve_as_worker(const BuiltIns& built_ins);
+// A worker's main: runs tasks until the supervisor closes the socket. `open` throws a machine
+// error.
+int serve_as_worker(const std::function<std::unique_ptr<Backend>(const WorkerOptions&)>& open);
 
 }  // namespace moe

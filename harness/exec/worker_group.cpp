@@ -3,16 +3,21 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "harness/core/errors.hpp"
 #include "harness/core/interrupt.hpp"
+#include "harness/core/parallel.hpp"
+#include "harness/exec/machine.hpp"
 #include "harness/ranks/rank_run.hpp"
 
 namespace moe {
 namespace {
 
 constexpr double kStartupSeconds = 120;  // a first CUDA context can be slow
+
+constexpr double kAdapterBytes = 0x1p28;  // an interpreter with PyTorch loaded
 
 // Hands `take` one message from each of the `waiting` ranks, as they come.
 template <class Take>
@@ -106,12 +111,18 @@ void WorkerGroup::stop_workers(bool gently) {
 
 void WorkerGroup::start_workers(size_t count) {
   const std::vector<size_t> added = ranks_from(running_, count);
+  if (settings_.worker.is_adapter() && settings_.one_host && !added.empty() &&
+      kAdapterBytes * static_cast<double>(added.size()) > static_cast<double>(available_memory())) {
+    throw MachineError(fmt::format("not enough memory for {} Python processes", count));
+  }
   for (; running_ < count; ++running_) {
     WorkerOptions options = settings_.worker;
     options.device = static_cast<int>(running_);
     pool_.start(running_, options);
   }
-  collect(pool_, added, count, kStartupSeconds, [&](size_t rank, const Message& message) {
+  // Each may have a framework to import.
+  const double turns = std::ceil(static_cast<double>(added.size()) / (4 * usable_cores()));
+  collect(pool_, added, count, kStartupSeconds * turns, [&](size_t rank, const Message& message) {
     const std::string error = decode_greeting(message).error;
     if (error.empty()) return;
     // A GPU may be in exclusive mode, or too small for so many processes.
@@ -125,7 +136,9 @@ void WorkerGroup::start_workers(size_t count) {
 
 Wiring WorkerGroup::wiring_for(const Operation& operation, const CaseData& data) const {
   Wiring wiring{Transport::kNone, false, settings_.timeout_seconds, settings_.one_host};
-  if (!operation.communicates(data)) return wiring;
+  // An adapter's ranks always get a process group.
+  const bool grouped = settings_.worker.is_adapter() && data.ranks.size() > 1;
+  if (!grouped && !operation.communicates(data)) return wiring;
   const bool enough_gpus = data.ranks.size() <= settings_.gpus_for_nccl;
   wiring.transport = enough_gpus || settings_.always_nccl ? Transport::kNccl : settings_.staged;
   wiring.shares_gpu = settings_.always_nccl && (!enough_gpus || sharing_gpus_);
@@ -171,8 +184,10 @@ void WorkerGroup::carry_out(std::vector<Message> orders, GroupOutcome& result) {
     result.verdict.add(*broken);
     if (!is_failure(result.status)) result.status = Status::kFail;
   }
+  intact_ = std::ranges::all_of(outcomes, &Outcome::intact);
   if (!std::ranges::all_of(outcomes, &Outcome::finished)) {
-    return stop_workers(false);  // some are still in the case
+    if (!intact_) stop_workers(false);  // some are still in the case
+    return;
   }
   for (Outcome& outcome : outcomes) {
     if (outcome.timed) keep_slowest(*outcome.timed, result.timed);
@@ -183,6 +198,7 @@ void WorkerGroup::carry_out(std::vector<Message> orders, GroupOutcome& result) {
 template <class Step>
 GroupOutcome WorkerGroup::supervise(Step step) {
   GroupOutcome result;
+  intact_ = false;
   try {
     step(result);
   } catch (const WorkerLost& lost) {
@@ -194,7 +210,7 @@ GroupOutcome WorkerGroup::supervise(Step step) {
   }
   result.transport = wiring_.transport;
   result.shares_gpu = settings_.gpus > 0 && world_size_ > settings_.gpus;
-  if (is_failure(result.status)) stop_workers(false);  // their memory may be damaged
+  if (is_failure(result.status) && !intact_) stop_workers(false);  // their memory may be damaged
   for (const auto& [rank, log] : pool_.take_logs()) {
     result.log += world_size_ > 1 ? fmt::format("rank {}:\n{}\n", rank, log) : log;
   }

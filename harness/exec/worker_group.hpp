@@ -76,6 +76,7 @@ class WorkerGroup {
   size_t world_size_ = 1;
   RandomStream turns_{0};
   bool staged_ = false;
+  bool intact_ = false;
 };
 
 }  // namespace moe

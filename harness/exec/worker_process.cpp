@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdlib>
@@ -39,7 +40,17 @@ const char* own_program() {
   return launcher != nullptr ? launcher : "/proc/self/exe";
 }
 
-pid_t spawn(int socket, int memory, int log) {
+// The program, and then its arguments from the name on.
+std::pair<std::string, std::vector<std::string>> worker_command(const WorkerOptions& options) {
+  if (!options.is_adapter()) return {own_program(), {"moe-conform", kWorkerArgument}};
+  // The Python package's command names its own interpreter.
+  const char* usual = std::getenv("MOE_CONFORM_PYTHON");
+  std::string python = options.python;
+  if (python.empty()) python = usual != nullptr ? usual : "python3";
+  return {python, {python, "-u", "-m", "moe_conform._worker", std::to_string(kWireVersion)}};
+}
+
+pid_t spawn(const WorkerOptions& options, int socket, int memory, int log) {
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
@@ -51,22 +62,28 @@ pid_t spawn(int socket, int memory, int log) {
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
 
-  std::string name = "moe-conform";
-  std::string argument = kWorkerArgument;
-  const std::array<char*, 3> arguments{name.data(), argument.data(), nullptr};
+  auto [program, words] = worker_command(options);
+  std::vector<char*> arguments(words.size() + 1, nullptr);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   // Google Benchmark reads these as a worker starts, and they would change what a round is.
   std::vector<char*> environment;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     if (!std::string_view(*entry).starts_with("BENCHMARK_")) environment.push_back(*entry);
   }
+  // As torchrun does: ranks and cases already share the cores, and must time alike.
+  std::string one_thread = "OMP_NUM_THREADS=1";
+  if (options.is_adapter() && std::getenv("OMP_NUM_THREADS") == nullptr) {
+    environment.push_back(one_thread.data());
+  }
   environment.push_back(nullptr);
   pid_t pid = 0;
-  const int error =
-      posix_spawn(&pid, own_program(), &files, &attributes, arguments.data(), environment.data());
+  const int error = posix_spawnp(&pid, program.c_str(), &files, &attributes, arguments.data(),
+                                 environment.data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   errno = error;
-  if (error != 0) cannot_start();
+  if (error != 0)
+    throw MachineError(fmt::format("cannot start {}: {}", program, system_error_text()));
   return pid;
 }
 
@@ -81,7 +98,7 @@ WorkerProcess::WorkerProcess(const WorkerOptions& options)
   const Descriptor far_end = own(ends[1]);
   fcntl(log_.get(), F_SETFL, O_APPEND);
   channel().send(encode(options));
-  pid_ = spawn(far_end.get(), memory_.get(), log_.get());
+  pid_ = spawn(options, far_end.get(), memory_.get(), log_.get());
 }
 
 bool WorkerProcess::has_ended() const {

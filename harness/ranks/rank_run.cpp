@@ -5,6 +5,9 @@ namespace {
 
 constexpr double kLongestTurnSeconds = 0.01;
 
+// An adapter declines while it runs. Its other ranks probably do the same, and are then kept.
+constexpr double kDeclineSeconds = 2;
+
 // Ranks on NCCL keep the deadline themselves, and need a moment to abort and say so.
 constexpr double kAbortSeconds = 3;
 
@@ -52,6 +55,10 @@ bool RankRun::take(size_t rank, const Message& message) {
   } else {
     states_[rank] = State::kDone;
     const Outcome& outcome = outcomes_[rank] = decode_outcome(message);
+    if (outcome.status == Status::kUnsupported) {
+      if (!after_decline_) after_decline_.emplace(kDeclineSeconds);
+      return true;
+    }
     // A rank that timed out was probably waiting for another, which the rest of the run will show.
     if (!outcome.finished()) return outcome.status == Status::kTimeout;
     switchboard_.leave(rank);
@@ -71,6 +78,7 @@ void RankRun::run() {
     const auto arrival =
         pool_.next_message(states_.size(), held_.empty() ? kIdlePollSeconds : kLongestTurnSeconds);
     if (arrival && !take(arrival->rank, arrival->message)) return;
+    if (after_decline_ && (after_decline_->passed() || deadline.passed())) return;
     if (!arrival && deadline.passed()) {
       const std::vector<size_t> running = ranks_in(State::kRunning);
       throw WorkerLost::late(running.empty() ? ranks_in(State::kWaiting) : running, states_.size(),

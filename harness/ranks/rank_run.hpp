@@ -37,6 +37,7 @@ class RankRun {
   std::vector<State> states_;
   std::vector<std::pair<size_t, Message>> held_;
   Deadline turn_{0};
+  std::optional<Deadline> after_decline_;
   std::vector<Outcome> outcomes_;
 };
 

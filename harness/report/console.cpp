@@ -136,6 +136,10 @@ std::vector<std::string> explain_causes(const CaseResult& result) {
   for (const std::string& line : split(result.log, '\n')) {
     if (!line.empty()) lines.push_back("| " + line);
   }
+  if (const std::optional<Shrunk>& shrunk = result.shrunk) {
+    std::ranges::move(split(shrunk->text, '\n'), std::back_inserter(lines));
+    if (!shrunk->rerun.empty()) lines.push_back("  replay: " + shrunk->rerun);
+  }
   return lines;
 }
 
@@ -149,6 +153,11 @@ std::vector<std::string> explain(const CaseResult& result) {
 
 Console::Console(size_t total, bool lists_all)
     : terminal_(stdout_is_terminal()), lists_all_(lists_all), total_(total) {
+  draw_bar();
+}
+
+Console::Console(std::chrono::duration<double> length)
+    : terminal_(stdout_is_terminal()), lists_all_(false), total_(SIZE_MAX), length_(length) {
   draw_bar();
 }
 
@@ -176,11 +185,16 @@ void Console::draw_bar() {
   const auto now = std::chrono::steady_clock::now();
   if (!terminal_ || (now - drawn_at_ < kRedrawInterval && done_ < total_)) return;
   drawn_at_ = now;
-  const std::string counts = fmt::format(" {}/{}, {} failed", done_, total_, failed_);
+  const bool timed = length_.count() > 0;
+  const double share = timed ? std::min(1.0, (now - started_at_) / length_)
+                             : static_cast<double>(done_) / static_cast<double>(total_);
+  const std::string counts =
+      fmt::format(" {}{}, {} failed", done_, timed ? "" : fmt::format("/{}", total_), failed_);
   const size_t columns = terminal_columns();
   const size_t width = std::min<size_t>(40, columns - std::min(columns, counts.size() + 3));
-  const std::string bar =
-      fmt::format("[{:<{}}]{}", std::string(width * done_ / total_, '#'), width, counts);
+  const std::string bar = fmt::format(
+      "[{:<{}}]{}", std::string(static_cast<size_t>(static_cast<double>(width) * share), '#'),
+      width, counts);
   print_raw("\r" + bar.substr(0, columns - 1) + "\033[K", stdout);
 }
 

@@ -26,6 +26,8 @@ class Console {
  public:
   // Unless it `lists_all`, it shows only what needs attention there too.
   Console(size_t total, bool lists_all);
+  // For a run that ends after some time. It shows only what needs attention.
+  explicit Console(std::chrono::duration<double> length);
   Console(const Console&) = delete;
   Console& operator=(const Console&) = delete;
   ~Console() { erase_bar(); }
@@ -39,6 +41,8 @@ class Console {
   bool terminal_;
   bool lists_all_;
   size_t total_;
+  std::chrono::duration<double> length_{0};
+  std::chrono::steady_clock::time_point started_at_ = std::chrono::steady_clock::now();
   size_t done_ = 0;
   size_t failed_ = 0;
   std::chrono::steady_clock::time_point drawn_at_;

@@ -82,6 +82,10 @@ CaseResult read_case(const JsonView& json) {
   if (const auto compared = json.find("compared_with_baseline"))
     result.compared_with_baseline = compared->flag();
   if (const auto status = json.find("waived_status")) result.waived_status = read_status(*status);
+  if (const auto shrunk = json.find("shrunk")) {
+    result.shrunk = {optional_text(*shrunk, "file"), optional_text(*shrunk, "rerun"),
+                     (*shrunk)["text"].text()};
+  }
   if (const auto timing = json.find("timing"))
     result.timing = with_context("timing", [&] { return read_timing(*timing); });
   return result;

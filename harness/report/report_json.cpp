@@ -41,6 +41,11 @@ Json to_json(const CaseResult& result, const Limits& limits) {
   for (const Failure& failure : result.failures) json["failures"].push_back(moe::to_json(failure));
   set_if_given(json, "log", result.log);
   if (result.status != Status::kPass) set_if_given(json, "rerun", result.rerun);
+  if (const std::optional<Shrunk>& shrunk = result.shrunk) {
+    json["shrunk"] = {{"text", shrunk->text}};
+    set_if_given(json["shrunk"], "file", shrunk->file);
+    set_if_given(json["shrunk"], "rerun", shrunk->rerun);
+  }
   set_if_given(json, "waiver", result.waiver);
   if (result.waived_status) json["waived_status"] = name_of(*result.waived_status);
   for (const Status status : result.flaky) json["flaky"].push_back(name_of(status));

@@ -48,6 +48,13 @@ struct OutputRecord {
   bool varies = false;  // between runs
 };
 
+// A smaller case that fails in the same way.
+struct Shrunk {
+  std::string file;  // empty if none was saved
+  std::string rerun;
+  std::string text;  // what was cut, and the case in full
+};
+
 struct CaseResult {
   std::string name;
   std::string suite;
@@ -68,6 +75,7 @@ struct CaseResult {
   std::optional<Status> waived_status;
   std::vector<Status> flaky;  // of each run, if they differ
   std::optional<Timing> timing;
+  std::optional<Shrunk> shrunk;
   double seconds = 0;
 };
 

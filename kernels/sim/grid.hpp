@@ -5,15 +5,9 @@
 #include <string>
 
 #include "kernels/sim/schedule.hpp"
-#include "kernels/sim/thread.hpp"
+#include "moe_conform/sim/device.hpp"
 
 namespace moe::sim {
-
-struct LaunchShape {
-  Extent grid;
-  Extent block;
-  size_t shared_bytes = 0;
-};
 
 // Since the process started.
 struct WorkDone {

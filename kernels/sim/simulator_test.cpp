@@ -4,6 +4,7 @@
 
 #include "kernels/common/reduce.cuh"
 #include "kernels/common/view.cuh"
+#include "kernels/sim/runtime.hpp"
 #include "kernels/sim/sanitizer.hpp"
 
 namespace moe::kernels::simulated {
@@ -65,6 +66,26 @@ __global__ void broadcast_twice(int* out, int writer, int removed) {
   if (thread_id() == writer) shared[0] = 2;
   if (removed != 3) __syncthreads();
   out[thread_id()] = 10 * first + shared[0];
+}
+
+__global__ void use_static_shared_memory(int* out) {
+  __shared__ int cells[5];
+  const int thread = thread_id();
+  if (thread < 5) cells[thread] = 50;
+  __syncthreads();
+  atomicMax(&cells[0], thread);
+  atomicMin(&cells[1], thread + 3);
+  atomicSub(&cells[2], 1);
+  if (atomicCAS(&cells[3], 50, -1) == 50) atomicAdd(&cells[4], 1);
+  const int votes = 2 * __any_sync(~0U, thread == 40) + __all_sync(~0U, thread != 70);
+  __syncthreads();
+  out[thread] = thread < 5 ? cells[thread] : votes;
+}
+
+TEST(Simulator, HasStaticSharedMemoryAtomicsAndVotes) {
+  const Values got = TestDevice("random").result_of(use_static_shared_memory);
+  EXPECT_EQ(Values(got.begin(), got.begin() + 5), (Values{127, 3, -78, -1, 51}));
+  EXPECT_EQ((Values{got[31], got[32], got[64], got[96]}), (Values{1, 3, 0, 1}));
 }
 
 TEST(Simulator, ExposesEachRemovedBarrier) {

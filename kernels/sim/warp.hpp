@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "kernels/sim/thread.hpp"
+#include "moe_conform/sim/thread.hpp"
 
 namespace moe::sim {
 

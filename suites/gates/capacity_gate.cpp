@@ -214,6 +214,7 @@ const Operation& operation() {
       .outputs = outputs,
       .judge = judge,
       .traffic = whole_tensors_of<outputs>,
+      .cuts = cuts,
       .communicates =
           [](const CaseData& data) {
             return data.ranks.size() > 1 && data.attributes.flag("shared");

@@ -28,5 +28,6 @@ std::vector<std::string> input_designs();
 CaseData generate_case(const Settings& axes, const RandomStream& random);
 
 void judge(const CaseData& data, Verdict& verdict);
+std::vector<Cut> cuts();
 
 }  // namespace moe::gates

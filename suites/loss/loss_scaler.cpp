@@ -2,6 +2,7 @@
 
 #include "harness/core/errors.hpp"
 #include "suites/common/contract.hpp"
+#include "suites/common/cuts.hpp"
 #include "suites/common/designs.hpp"
 #include "suites/common/judging.hpp"
 #include "suites/train/scaler_rules.hpp"
@@ -105,6 +106,11 @@ void judge_scaler(const CaseData& data, Verdict& verdict) {
   }
 }
 
+std::vector<Cut> scaler_cuts() {
+  return {ranks_cut(), attribute_cut("window"), common_cut("steps", {{"gradients", 0}}),
+          common_cut("size", {{"gradients", 1}}), attribute_cut("hysteresis")};
+}
+
 }  // namespace
 
 const Operation& loss_scaler() {
@@ -138,6 +144,7 @@ const Operation& loss_scaler() {
       .outputs = outputs_of_scaler,
       .judge = judge_scaler,
       .traffic = whole_tensors_of<outputs_of_scaler>,
+      .cuts = scaler_cuts,
       .communicates = [](const CaseData& data) { return data.ranks.size() > 1; },
   };
   return described;

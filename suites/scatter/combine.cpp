@@ -2,6 +2,7 @@
 #include "suites/common/contract.hpp"
 #include "suites/common/designs.hpp"
 #include "suites/common/eigen_views.hpp"
+#include "suites/scatter/cuts.hpp"
 #include "suites/scatter/operations.hpp"
 #include "suites/scatter/rows.hpp"
 
@@ -169,6 +170,7 @@ const Operation& combine() {
       .outputs = combine_outputs,
       .judge = judge_combine,
       .traffic = combine_traffic,
+      .cuts = combine_cuts,
   };
   return described;
 }

@@ -2,6 +2,7 @@
 #include "harness/core/errors.hpp"
 #include "suites/common/contract.hpp"
 #include "suites/common/designs.hpp"
+#include "suites/scatter/cuts.hpp"
 #include "suites/scatter/exchange_check.hpp"
 #include "suites/scatter/operations.hpp"
 
@@ -195,6 +196,7 @@ const Operation& global_scatter() {
       .outputs = scatter_outputs,
       .judge = judge_scatter,
       .traffic = exchange_traffic<scatter_outputs, 1>,
+      .cuts = exchange_cuts,
       .communicates = [](const CaseData&) { return true; },
   };
   return described;

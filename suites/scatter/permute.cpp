@@ -1,6 +1,7 @@
 #include "harness/core/errors.hpp"
 #include "suites/common/contract.hpp"
 #include "suites/common/designs.hpp"
+#include "suites/scatter/cuts.hpp"
 #include "suites/scatter/operations.hpp"
 #include "suites/scatter/permute_check.hpp"
 
@@ -137,6 +138,7 @@ const Operation& permute() {
       .outputs = permute_outputs,
       .judge = judge_permute,
       .traffic = permute_traffic,
+      .cuts = permute_cuts,
   };
   return described;
 }

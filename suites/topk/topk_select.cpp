@@ -101,6 +101,7 @@ const Operation& operation() {
       .outputs = outputs,
       .judge = judge,
       .traffic = whole_tensors_of<outputs>,
+      .cuts = cuts,
   };
   return described;
 }

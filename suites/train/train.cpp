@@ -161,6 +161,7 @@ const Operation& operation() {
       .outputs = train_outputs,
       .judge = judge,
       .traffic = whole_tensors_of<train_outputs>,
+      .cuts = cuts,
       .communicates = [](const CaseData& data) { return data.ranks.size() > 1; },
   };
   return described;

@@ -12,5 +12,6 @@ std::vector<Field> data_axes();
 CaseData generate_inputs(const Settings& axes, const RandomStream& random);
 
 void judge(const CaseData& data, Verdict& verdict);
+std::vector<Cut> cuts();
 
 }  // namespace moe::train

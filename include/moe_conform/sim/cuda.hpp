@@ -9,7 +9,7 @@
 #include <numbers>
 #include <utility>
 
-#include "kernels/sim/thread.hpp"
+#include "moe_conform/sim/thread.hpp"
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the names are CUDA's.
 #define __global__
@@ -17,6 +17,8 @@
 #define __host__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+// Blocks run one after another, so each finds what the last one left.
+#define __shared__ static
 
 using dim3 = moe::sim::Extent;
 inline const moe::sim::Index& threadIdx = moe::sim::current.thread;
@@ -24,9 +26,30 @@ inline const moe::sim::Index& blockIdx = moe::sim::current.block;
 inline const dim3& blockDim = moe::sim::current.block_extent;
 inline const dim3& gridDim = moe::sim::current.grid_extent;
 
-struct alignas(16) uint4 {
-  unsigned x, y, z, w;
+inline constexpr int warpSize = 32;
+
+namespace moe::sim {
+template <class T>
+struct alignas(2 * sizeof(T)) Vector2 {
+  T x, y;
 };
+template <class T>
+struct alignas(4 * sizeof(T)) Vector4 {
+  T x, y, z, w;
+};
+}  // namespace moe::sim
+
+using float2 = moe::sim::Vector2<float>;
+using float4 = moe::sim::Vector4<float>;
+using int2 = moe::sim::Vector2<int>;
+using int4 = moe::sim::Vector4<int>;
+using uint2 = moe::sim::Vector2<unsigned>;
+using uint4 = moe::sim::Vector4<unsigned>;
+
+template <class T>
+T __ldg(const T* address) {
+  return *address;
+}
 
 // ---- Numbers ----
 
@@ -35,6 +58,9 @@ using std::min;
 
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
+inline float __int_as_float(int bits) { return std::bit_cast<float>(bits); }
+inline int __float_as_int(float value) { return std::bit_cast<int>(value); }
+inline int __clz(unsigned bits) { return std::countl_zero(bits); }
 inline int __popc(unsigned bits) { return std::popcount(bits); }
 inline int __ffs(unsigned bits) { return bits == 0 ? 0 : std::countr_zero(bits) + 1; }
 
@@ -72,6 +98,9 @@ inline __nv_bfloat16 __float2bfloat16_rn(float value) {
                                                   : (bits + 0x7FFFU + (bits >> 16U & 1U)) >> 16U)};
 }
 
+inline __half __float2half(float value) { return __float2half_rn(value); }
+inline __nv_bfloat16 __float2bfloat16(float value) { return __float2bfloat16_rn(value); }
+
 // ---- Atomics: a thread is never interrupted between two waits ----
 
 template <class T>
@@ -83,6 +112,33 @@ template <class T>
 T atomicOr(T* address, std::type_identity_t<T> value) {
   return std::exchange(*address, *address | value);
 }
+
+template <class T>
+T atomicSub(T* address, std::type_identity_t<T> value) {
+  return std::exchange(*address, *address - value);
+}
+
+template <class T>
+T atomicMax(T* address, std::type_identity_t<T> value) {
+  return std::exchange(*address, T{max(*address, value)});
+}
+
+template <class T>
+T atomicMin(T* address, std::type_identity_t<T> value) {
+  return std::exchange(*address, T{min(*address, value)});
+}
+
+template <class T>
+T atomicExch(T* address, std::type_identity_t<T> value) {
+  return std::exchange(*address, value);
+}
+
+template <class T>
+T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_identity_t<T> value) {
+  return *address == expected ? atomicExch(address, value) : *address;
+}
+
+inline void __threadfence() {}
 
 // ---- Barriers and warp collectives ----
 
@@ -138,6 +194,14 @@ T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = 32, MOE_S
 
 inline unsigned __ballot_sync(unsigned mask, int predicate, MOE_SIM_SITE) {
   return moe::sim::exchange<unsigned>(moe::sim::Collective::kBallot, mask, predicate != 0, 0, site);
+}
+
+inline int __any_sync(unsigned mask, int predicate, MOE_SIM_SITE) {
+  return __ballot_sync(mask, predicate, site) != 0;
+}
+
+inline int __all_sync(unsigned mask, int predicate, MOE_SIM_SITE) {
+  return __ballot_sync(mask, predicate == 0, site) == 0;
 }
 
 template <class T>

@@ -1,0 +1,24 @@
+"""Every operation in plain PyTorch: moe-conform --impl examples/adapters/torch_adapter.py"""
+
+import torch
+from plain_torch.dispatch import combine, permute
+from plain_torch.exchange import global_gather, global_round_trip, global_scatter
+from plain_torch.gate import capacity_gate
+from plain_torch.scaler import loss_scaler
+from plain_torch.topk import topk_select
+from plain_torch.training import train
+
+NAME = f"pytorch-{torch.__version__}"
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+__all__ = [
+    "capacity_gate",
+    "combine",
+    "global_gather",
+    "global_round_trip",
+    "global_scatter",
+    "loss_scaler",
+    "permute",
+    "topk_select",
+    "train",
+]

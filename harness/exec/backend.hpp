@@ -1,0 +1,35 @@
+// What a worker runs tasks on: a plug-in, or a Python adapter.
+#pragma once
+
+#include <memory>
+
+#include "harness/exec/device.hpp"
+#include "harness/exec/task.hpp"
+
+namespace moe {
+
+class StagedTask {
+ public:
+  virtual ~StagedTask() = default;
+
+  // Declines the task, or gets it ready. Untimed.
+  virtual Outcome prepare() = 0;
+
+  virtual Outcome run() = 0;
+
+  // In place of `run`, any number of these.
+  virtual Outcome time(const RoundRequest& request) = 0;
+  // And then this. `fresh` has other values in the same shapes.
+  virtual Outcome rerun(Task fresh) = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual ImplementationInfo describe() const = 0;
+  virtual const Device& device() const = 0;
+  virtual std::unique_ptr<StagedTask> stage(Task task) = 0;
+};
+
+}  // namespace moe

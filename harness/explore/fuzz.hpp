@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <unordered_set>
+
+#include "harness/cases/grid_case.hpp"
+
+namespace moe {
+
+inline constexpr const char* kFuzzFamily = "fuzz";
+
+// Draws new legal cases, each by changing some axes of a given one. The sequence depends only on
+// those cases and the seed.
+class Fuzzer {
+ public:
+  Fuzzer(const Catalog& catalog, const std::vector<GridCase>& starts, uint64_t seed);
+
+  // Nothing, if no new case can be found.
+  std::optional<GridCase> draw();
+
+ private:
+  // The values that grids give each axis. They say which sizes and magnitudes make sense.
+  using KnownValues = std::map<std::string, std::vector<Value>, std::less<>>;
+
+  struct Source {
+    std::vector<GridCase> starts;
+    KnownValues known;
+  };
+
+  static void learn(const GridCase& grid_case, KnownValues& known);
+  Settings vary(const GridCase& start, const KnownValues& known);
+  std::optional<Value> draw_value(const Field& axis, const Value* old,
+                                  const std::vector<Value>& known);
+  int64_t draw_integer(const Field& axis, const Value* old, int64_t most);
+  double draw_real(const Field& axis, double typical);
+  int64_t below(size_t bound) { return random_.below(draws_++, static_cast<int64_t>(bound)); }
+
+  std::vector<Source> sources_;  // one an operation, so that each gets the same share
+  RandomStream random_;
+  int64_t draws_ = 0;
+  std::unordered_set<uint64_t> seen_;
+};
+
+}  // namespace moe

@@ -1,0 +1,38 @@
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from . import _core
+from ._errors import InputError, require_pass
+from ._tensors import to_ranks
+
+Value = bool | int | float | str
+Arrays = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+
+
+def _to_value(name: str, given: Any) -> Value:
+    value = given.item() if getattr(given, "ndim", None) == 0 else given
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise InputError(f"the attribute {name!r} is out of range: {value}")
+    if not isinstance(value, Value):
+        raise InputError(f"the attribute {name!r} must be a number, a bool or a str, not {given!r}")
+    return value
+
+
+def check(
+    operation: str, inputs: Arrays, outputs: Arrays, **attributes: Value | None
+) -> dict[str, float]:
+    """Judges an operation's outputs, and returns the share of its error bound that each used.
+
+    `inputs` and `outputs` are dicts of PyTorch, NumPy or JAX arrays on any device, or lists of
+    them with a dict for each rank. None stands for an absent tensor or attribute.
+
+    Raises Nonconforming for a wrong answer, InputError for arguments that break the contract, and
+    MachineError for a case that cannot be decided.
+    """
+    __tracebackhide__ = True
+    values = {
+        name: _to_value(name, value) for name, value in attributes.items() if value is not None
+    }
+    return require_pass(
+        _core.check(operation, values, to_ranks(inputs, "inputs"), to_ranks(outputs, "outputs"))
+    )

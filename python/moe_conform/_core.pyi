@@ -1,0 +1,70 @@
+import enum
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+VERSION: str
+WIRE_VERSION: int
+PARAMETERS: dict[str, list[str]]
+
+class InputError(ValueError): ...
+class MachineError(RuntimeError): ...
+
+class Tensor:
+    def __init__(self, dtype: str, shape: Sequence[int], data: NDArray[np.uint8], /) -> None: ...
+    dtype: str
+    bytes: NDArray[np.uint8]
+
+class InputImage:
+    image: Tensor
+    shape: list[int]
+    strides: list[int]
+    offset: int
+
+class Task:
+    inputs: dict[str, InputImage]
+    operation: str
+    attributes: dict[str, bool | int | float | str]
+    defaulted: list[str]
+    rank: int
+    world_size: int
+    uses_nccl: bool
+    shares_gpu: bool
+    one_host: bool
+
+class Status(enum.Enum):
+    PASS = ...
+    FAIL = ...
+    CRASH = ...
+    UNSUPPORTED = ...
+    SKIPPED = ...
+    INVALID = ...
+
+class Result:
+    status: Status
+    reason: str
+    explanation: str
+    rules: list[str]
+    bound_shares: dict[str, float]
+
+class GridCase:
+    def __init__(self, name: str, /) -> None: ...
+    name: str
+    operation: str
+    axes: dict[str, bool | int | float | str]
+    def tasks(self, seed: int, /) -> list[Task]: ...
+    def run(self, seed: int, start: Callable[[Task], object], /) -> Result: ...
+    def check(self, seed: int, outputs: Sequence[Mapping[str, Tensor]], /) -> Result: ...
+
+def select(
+    suites: list[str], level: str, filters: list[str], grids: list[str], shard: str, /
+) -> list[GridCase]: ...
+def check(
+    operation: str,
+    attributes: Mapping[str, bool | int | float | str],
+    inputs: Sequence[Mapping[str, Tensor]],
+    outputs: Sequence[Mapping[str, Tensor]],
+    /,
+) -> Result: ...
+def serve_adapter(load: Callable[[bytes, int], object], /) -> int: ...

@@ -1,0 +1,80 @@
+"""The GPU of an adapter's worker, through PyTorch. native/gpu_runtime.cpp calls it."""
+
+import ctypes
+from typing import Any
+
+from ._errors import MachineError
+from ._frameworks import import_framework
+
+# About a GPU's clock. A delay need only outlast the host.
+CYCLES_A_SECOND = 2e9
+
+
+def _driver_version() -> int:
+    version = ctypes.c_int(0)
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return 0
+    return version.value
+
+
+class Gpu:
+    def __init__(self, ordinal: int) -> None:
+        self._torch = torch = import_framework("torch")
+        if not torch.cuda.is_available():
+            raise MachineError(
+                f"its DEVICE is 'cuda', and PyTorch {torch.__version__} finds no GPU"
+            )
+        self.count: int = torch.cuda.device_count()
+        self.ordinal = ordinal % self.count
+        self.device = torch.device("cuda", self.ordinal)
+        torch.cuda.set_device(self.ordinal)
+        properties = torch.cuda.get_device_properties(self.ordinal)
+        self.name: str = properties.name
+        self.compute_capability: int = properties.major * 10 + properties.minor
+        self.memory_bytes: int = properties.total_memory
+        self.cache_bytes: int = properties.L2_cache_size
+        self.driver_version = _driver_version()
+        major, minor = (torch.version.cuda or "0.0").split(".")[:2]
+        self.runtime_version = int(major) * 1000 + int(minor) * 10
+        has_nccl = torch.distributed.is_available() and torch.distributed.is_nccl_available()
+        nccl = torch.cuda.nccl.version() if has_nccl else (0, 0, 0)
+        self.nccl_version: int = nccl[0] * 10000 + nccl[1] * 100 + nccl[2]
+        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
+        self._buffers: dict[int, Any] = {}
+        self.token = torch.zeros(1, device=self.device)  # for a collective with no data
+
+    def allocate(self, size: int) -> int:
+        """Returns the address, or 0. The calls below work on whole buffers."""
+        try:
+            buffer = self._torch.empty(size, dtype=self._torch.uint8, device=self.device)
+        except self._torch.cuda.OutOfMemoryError:
+            return 0
+        address: int = buffer.data_ptr()
+        self._buffers[address] = buffer
+        return address
+
+    def release(self, address: int) -> None:
+        del self._buffers[address]
+
+    def fill(self, address: int, byte: int) -> None:
+        self._buffers[address].fill_(byte)
+
+    def copy(self, target: int, source: int) -> None:
+        self._buffers[target].copy_(self._buffers[source])
+
+    def mark(self, which: int) -> None:
+        self._events[which].record()
+
+    def elapsed(self) -> float:
+        return float(self._events[0].elapsed_time(self._events[1])) / 1000
+
+    def delay(self, seconds: float) -> None:
+        self._torch.cuda._sleep(int(seconds * CYCLES_A_SECOND))
+
+    def is_busy(self) -> bool:
+        return not self._torch.cuda.current_stream().query()
+
+    def synchronize(self) -> None:
+        self._torch.cuda.synchronize()

@@ -1,0 +1,130 @@
+"""A worker process that runs an adapter module. The `moe-conform` command starts it."""
+
+import faulthandler
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+
+from . import _core
+from ._calls import Call, Signature
+from ._errors import InputError, MachineError, Unsupported
+from ._frameworks import Framework
+from ._gpu import Gpu
+from ._ranks import ProcessGroup
+
+
+def _as_text(text: str) -> str:
+    """The core takes UTF-8, and a message may quote a path that is not."""
+    return text.encode(errors="replace").decode()
+
+
+def _summary(error: BaseException) -> str:
+    return _as_text(f"{type(error).__name__}: {error}".splitlines()[0])
+
+
+def _users_traceback(error: BaseException) -> str:
+    frames = error.__traceback__
+    ours = (str(Path(__file__).parent) + os.sep, "<frozen importlib")
+    while frames is not None and frames.tb_frame.f_code.co_filename.startswith(ours):
+        frames = frames.tb_next
+    return (
+        _as_text("".join(traceback.format_exception(type(error), error, frames))) if frames else ""
+    )
+
+
+def _import(path: Path) -> ModuleType:
+    # Not under its own name, which may be that of a package that it imports.
+    spec = importlib.util.spec_from_file_location("moe_conform_adapter", path)
+    if spec is None or spec.loader is None:
+        raise InputError("it is not a Python file")
+    sys.path.insert(0, str(path.parent))
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+class Adapter:
+    """What native/adapter_backend.cpp asks of a user's module."""
+
+    def __init__(self, path: Path, ordinal: int) -> None:
+        module = _import(path)
+        self.name = _as_text(str(getattr(module, "NAME", path.stem)))
+        self._functions = {
+            operation: getattr(module, operation)
+            for operation in _core.PARAMETERS
+            if callable(getattr(module, operation, None))
+        }
+        if not self._functions:
+            raise InputError(f"it defines none of the functions {', '.join(_core.PARAMETERS)}")
+        for operation, function in self._functions.items():
+            Signature(function, operation)
+        device = str(getattr(module, "DEVICE", "cpu"))
+        if device not in ("cpu", "cuda"):
+            raise InputError(f"its DEVICE must be 'cpu' or 'cuda', not {device!r}")
+        self.gpu = Gpu(ordinal) if device == "cuda" else None
+        self._framework = Framework(
+            getattr(module, "ARRAYS", "torch"), self.gpu.device if self.gpu else "cpu"
+        )
+        os.environ["LOCAL_RANK"] = str(self.gpu.ordinal if self.gpu else ordinal)
+        self._group = ProcessGroup(self.gpu)
+        self._needs_group = False
+
+    def stage(self, task: _core.Task) -> Call:
+        if task.operation not in self._functions:
+            raise Unsupported(f"the adapter has no function {task.operation}")
+        call = Call(self._functions[task.operation], task, self._framework)
+        self._needs_group = call.takes_ranks and (task.world_size > 1 or "torch" in sys.modules)
+        return call
+
+    def join(self, task: _core.Task, share: Callable[[str], str]) -> None:
+        os.environ |= {"RANK": str(task.rank), "WORLD_SIZE": str(task.world_size)}
+        self._group.leave()
+        if self._needs_group:
+            self._group.join(task, share)
+
+    def line_up(self) -> None:
+        self._group.line_up()
+
+    def finish(self) -> None:
+        self._group.finish()
+
+    def explain(self, error: BaseException) -> tuple[_core.Status, str]:
+        if isinstance(error, Unsupported):
+            return _core.Status.UNSUPPORTED, _as_text(str(error)) or "no reason given"
+        if isinstance(error, MachineError):
+            return _core.Status.SKIPPED, _as_text(str(error))
+        if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+            return _core.Status.SKIPPED, f"not enough memory: {_summary(error)}"
+        print(_users_traceback(error), end="", file=sys.stderr)
+        try:
+            if self.gpu is not None:
+                self.gpu.synchronize()
+        except RuntimeError as sticky:
+            return _core.Status.CRASH, f"device error: {_summary(sticky)}"
+        return _core.Status.FAIL, _summary(error)
+
+
+def _load(path: bytes, ordinal: int) -> Adapter:
+    try:
+        return Adapter(Path(os.fsdecode(path)).resolve(), ordinal)
+    except (InputError, MachineError):
+        raise
+    except BaseException as error:
+        raise MachineError(f"{_summary(error)}\n{_users_traceback(error)}") from None
+
+
+def main() -> int:
+    if sys.argv[1:] != [str(_core.WIRE_VERSION)]:
+        sys.exit(
+            f"moe_conform {_core.VERSION} of {sys.executable} is from another release than this command"
+        )
+    faulthandler.enable()
+    return _core.serve_adapter(_load)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,155 @@
+#include "python/native/adapter_backend.hpp"
+
+#include "harness/bench/sampler.hpp"
+#include "harness/core/errors.hpp"
+#include "harness/core/parallel.hpp"
+#include "harness/exec/worker.hpp"
+#include "harness/ranks/staged_carrier.hpp"
+#include "python/native/gpu_runtime.hpp"
+#include "python/native/python_call.hpp"
+
+namespace moe::python {
+namespace {
+
+constexpr int64_t kLongestAddress = 512;
+
+// Every rank gets rank 0's text; the others give none.
+std::string share_text(const Device& device, const std::string& own) {
+  Tensor text(DType::kU8, {kLongestAddress});
+  own.copy(reinterpret_cast<char*>(text.bytes().data()), kLongestAddress - 1);
+  const Transfer sum{Transfer::Kind::kAllReduce, 0, text.size(), text.dtype(), MOE_SUM, text};
+  const TransferGroup shared = StagedCarrier(device, kSupervisor).exchange({sum});
+  return reinterpret_cast<const char*>(shared.front().payload.value().bytes().data());
+}
+
+class AdapterTask : public StagedTask {
+ public:
+  AdapterTask(nb::handle adapter, const Device& device, Task task)
+      : adapter_(adapter), device_(device), task_(std::move(task)), sampler_(device) {}
+
+  ~AdapterTask() override {
+    try {
+      if (joined_) adapter_.attr("finish")();
+    } catch (nb::python_error& error) {
+      error.discard_as_unraisable("leaving the process group");
+    }
+  }
+
+  Outcome prepare() override {
+    return guarded([&] {
+      call_ = adapter_.attr("stage")(task_);
+      return Outcome();
+    });
+  }
+
+  Outcome run() override {
+    Outcome outcome = guarded([&] { return run_once(); });
+    // After an exception in one rank, the others may be anywhere.
+    outcome.intact =
+        outcome.status != Status::kCrash && (task_.task.world_size == 1 || outcome.finished() ||
+                                             outcome.status == Status::kUnsupported);
+    return outcome;
+  }
+
+  Outcome time(const RoundRequest& request) override {
+    return guarded([&] {
+      join();
+      move_to_core(request.core + task_.task.rank);
+      const nb::object invoke = call_.attr("invoke");
+      const nb::object wait = call_.attr("wait");
+      Workload work{[&] { invoke(); }, [&] { wait(); }};
+      if (task_.task.world_size > 1) work.line_up = [&] { adapter_.attr("line_up")(); };
+      Outcome outcome;
+      outcome.timed = sampler_.run_round(work, request);
+      return outcome;
+    });
+  }
+
+  Outcome rerun(Task fresh) override {
+    return guarded([&] {
+      task_ = PythonTask(std::move(fresh));
+      call_.attr("refill")(task_);
+      return run_once();
+    });
+  }
+
+ private:
+  // Not in `prepare`, where another rank may decline.
+  void join() {
+    if (std::exchange(joined_, true)) return;
+    adapter_.attr("join")(task_, nb::cpp_function([this](const std::string& own) {
+                            return share_text(device_, own);
+                          }));
+  }
+
+  Outcome run_once() {
+    join();
+    call_.attr("invoke")();
+    call_.attr("wait")();
+    return collect(task_, call_);
+  }
+
+  Outcome guarded(const std::function<Outcome()>& step) {
+    try {
+      return step();
+    } catch (const nb::python_error& error) {
+      const auto [status, text] =
+          nb::cast<std::pair<Status, std::string>>(adapter_.attr("explain")(error.value()));
+      return status == Status::kFail ? Outcome::failed("returned_error", text)
+                                     : Outcome::with_status(status, text);
+    }
+  }
+
+  nb::handle adapter_;
+  const Device& device_;
+  PythonTask task_;
+  nb::object call_;
+  Sampler sampler_;
+  bool joined_ = false;
+};
+
+class AdapterBackend : public Backend {
+ public:
+  AdapterBackend(nb::object adapter, int ordinal)
+      : adapter_(std::move(adapter)),
+        gpu_(adapter_.attr("gpu")),
+        device_(gpu_.is_none() ? host_runtime() : gpu_runtime(gpu_),
+                {sizeof(moe_runtime_options), ordinal, 0, ""}) {}
+
+  ImplementationInfo describe() const override {
+    ImplementationInfo about;
+    about.name = nb::cast<std::string>(adapter_.attr("name"));
+    if (gpu_.is_none()) return about;
+    about.gpu = device_.as_gpu();
+    const int code = about.nccl_code = nb::cast<int>(gpu_.attr("nccl_version"));
+    if (code > 0) about.nccl = fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
+    return about;
+  }
+
+  const Device& device() const override { return device_; }
+
+  std::unique_ptr<StagedTask> stage(Task task) override {
+    return std::make_unique<AdapterTask>(adapter_, device_, std::move(task));
+  }
+
+ private:
+  nb::object adapter_;
+  nb::object gpu_;
+  Device device_;
+};
+
+}  // namespace
+
+int serve_adapter(const nb::callable& load) {
+  return serve_as_worker([&](const WorkerOptions& options) {
+    const std::string& path = options.implementation;
+    try {
+      return std::make_unique<AdapterBackend>(
+          load(nb::bytes(path.data(), path.size()), options.device), options.device);
+    } catch (const nb::python_error& error) {
+      throw MachineError(nb::str(error.value()).c_str());
+    }
+  });
+}
+
+}  // namespace moe::python
