@@ -67,7 +67,7 @@ need_conda_env() {
 }
 
 # PyTorch for the CPU and actionlint, which Debian lacks.
-need_conda_tools() { need_conda_env "$conda" actionlint=1.7 pytorch-cpu=2.10; }
+need_conda_tools() { need_conda_env "$conda" actionlint=1.7 pytest pytorch-cpu=2.10; }
 
 # Warnings are errors only in CI.
 werror() { if [[ ${CI:-} == true ]]; then echo ON; else echo OFF; fi; }

@@ -29,8 +29,10 @@ fi
 
 # Kernels are linted as the simulator builds them.
 build build all
-find build \( -path build/sanitize -o -path build/conda \) -prune -o -name 'UnifiedSource_*.cpp' -print0 |
+need_wheel
+find build/{harness,reference,suites,kernels,tests} -path '*.units/*.cpp' -print0 |
   cat - <(printf '%s\0' main.cpp benchmarks/*.cpp examples/*.c harness/mpi/mpi_module.cpp \
     kernels/module.cpp tests/nccl_stand_in/nccl.cpp) |
   xargs -0 -n 1 -P "$(nproc)" clang-tidy-19 -p build --quiet --config-file=.clang-tidy
+clang-tidy-19 -p build-wheel --quiet --config-file=.clang-tidy build-wheel/python/sources.units/*.cpp
 say "Lint passed."

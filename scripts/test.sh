@@ -6,13 +6,8 @@ source "$(dirname "$0")/common.sh"
 cd "$root"
 
 need_build_packages
-need_packages chromium fonts-dejavu-core
+need_packages chromium file git fonts-dejavu-core
 need_venv
-if need_conda_tools; then
-  export MOE_TORCH_PYTHON=${MOE_TORCH_PYTHON:-$conda/bin/python}
-else
-  say "There is no micromamba to install PyTorch with. Its tests run if MOE_TORCH_PYTHON names a Python that has it."
-fi
 build build all
 build/tests/unit_tests --gtest_brief=1
 
@@ -21,4 +16,13 @@ build build/sanitize all -DMOE_SANITIZE=ON -DMOE_CUDA=OFF -DMOE_MPI=OFF
 build/sanitize/tests/unit_tests --gtest_brief=1
 build/sanitize/moe-conform --impl cuda-sim | grep -v '^pass '
 
+need_wheel
+install_wheel "$venv/bin/python"
+if [[ -z ${MOE_TORCH_PYTHON:-} ]] && need_conda_tools; then
+  install_wheel "$conda/bin/python"
+  export MOE_TORCH_PYTHON=$conda/bin/python
+elif [[ -z ${MOE_TORCH_PYTHON:-} ]]; then
+  say "There is no micromamba to install PyTorch with. Its tests run if MOE_TORCH_PYTHON names a Python"
+  say "that has it, pytest and the wheel in build/wheel."
+fi
 "$venv/bin/python" -m pytest -q "$@"

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import jsonschema
 import numpy as np
+import pytest
 from safetensors.numpy import save_file
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -17,6 +18,11 @@ PROGRAM = ROOT / "build/moe-conform"
 VARIANTS = ROOT / "build/tests/libvariants.so"
 VECTORS = ROOT / "tests/vectors"
 TINY = "topk/tiny/tokens=4,experts=8,k=2"
+TORCH_PYTHON = os.environ.get("MOE_TORCH_PYTHON")
+
+needs_torch = pytest.mark.skipif(
+    not TORCH_PYTHON, reason="MOE_TORCH_PYTHON does not name a Python with PyTorch"
+)
 
 
 def closed(schema):

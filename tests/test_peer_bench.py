@@ -6,17 +6,12 @@ import shutil
 import sys
 
 import pytest
-from support import PROGRAM, ROOT, call, environment, names
+from support import PROGRAM, ROOT, TORCH_PYTHON, call, environment, names, needs_torch
 
 SCRIPTS = ROOT / "scripts/bundle"
 SCRIPT = SCRIPTS / "peer-bench.py"
-TORCH_PYTHON = os.environ.get("MOE_TORCH_PYTHON")
 TINY = "topk/bench_small/tokens=16,experts=8,k=2,renormalize=true,input=uniform"
 GATE = "gates/bench_small/tokens=16,experts=16,k=1,factor=1.25,drop=position,input=zipf"
-
-needs_torch = pytest.mark.skipif(
-    not TORCH_PYTHON, reason="MOE_TORCH_PYTHON does not name a Python with PyTorch"
-)
 
 
 def bench(folder, *arguments, script=SCRIPT, **variables):

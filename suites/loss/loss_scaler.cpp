@@ -107,8 +107,8 @@ void judge_scaler(const CaseData& data, Verdict& verdict) {
 }
 
 std::vector<Cut> scaler_cuts() {
-  return {ranks_cut(), attribute_cut("window"), common_cut("steps", {{"gradients", 0}}),
-          common_cut("size", {{"gradients", 1}}), attribute_cut("hysteresis")};
+  return {ranks_cut(), train::scaler_cut("window"), common_cut("steps", {{"gradients", 0}}),
+          common_cut("size", {{"gradients", 1}}), train::scaler_cut("hysteresis")};
 }
 
 }  // namespace

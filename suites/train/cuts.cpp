@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "suites/train/scaler_rules.hpp"
 #include "suites/train/train.hpp"
 
 namespace moe::train {
@@ -27,7 +28,7 @@ void keep_classes(CaseData& data, const Places& kept) {
 
 std::vector<Cut> cuts() {
   return {ranks_cut(),
-          attribute_cut("window"),
+          scaler_cut("window"),
           common_cut("steps", sample_dimension(0)),
           common_cut("micro-batches", sample_dimension(1)),
           {"samples", common_cut("", sample_dimension(2)).size, keep_samples},
@@ -35,7 +36,7 @@ std::vector<Cut> cuts() {
           common_cut("width", {{"x", 4}, {"weight", 1}}),
           {"classes", common_cut("", {{"weight", 0}}).size, keep_classes},
           attribute_cut("serialization"),
-          attribute_cut("hysteresis")};
+          scaler_cut("hysteresis")};
 }
 
 }  // namespace moe::train

@@ -2,6 +2,7 @@
 
 #include "harness/core/errors.hpp"
 #include "suites/common/contract.hpp"
+#include "suites/common/cuts.hpp"
 #include "suites/common/judging.hpp"
 
 namespace moe::train {
@@ -32,6 +33,14 @@ reference::LossScaler read_scaler(const Settings& attributes) {
     bad_input("loss_scale {} is below min_scale {}", scaler.first_scale, scaler.min_scale);
   }
   return scaler;
+}
+
+Cut scaler_cut(const std::string& attribute) {
+  Cut cut = attribute_cut(attribute);
+  cut.size = [attribute](const CaseData& data) {
+    return data.attributes.text("scaler") == "static" ? 0 : data.attributes.integer(attribute);
+  };
+  return cut;
 }
 
 std::vector<OutputSpec> scaler_outputs(int64_t steps, bool required) {

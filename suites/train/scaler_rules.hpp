@@ -15,6 +15,9 @@ std::vector<Field> scaler_attributes();
 // Throws an input error for a scale that is not positive, or lies below its own floor.
 reference::LossScaler read_scaler(const Settings& attributes);
 
+// For a count that a static scaler ignores.
+Cut scaler_cut(const std::string& attribute);
+
 std::vector<OutputSpec> scaler_outputs(int64_t steps, bool required);
 
 // All false without the output. Nothing, after a failure, if it holds something other than flags.

@@ -25,6 +25,10 @@ class Router {
     std::vector<int> ids = choose(keys);
     if (!plays("plain") && moe_integer(&call_, "sorted", 0) == 0) std::ranges::reverse(ids);
 
+    if (plays("misroutes_a_marked_token") && logits_.get(token, ids.back()) == 7.25) {
+      ids.back() = static_cast<int>(std::ranges::min_element(keys) - keys.begin());
+    }
+
     std::vector<float> weights;
     float sum = 0;
     for (const int id : ids) {

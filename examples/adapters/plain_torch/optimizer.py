@@ -4,7 +4,7 @@ from torch import Tensor
 # So many steps that the bias corrections are 1.
 ENDLESS_STEPS = 1e30
 # torch.optim.SGD neither dampens nor keeps a velocity when its momentum is exactly 0.
-NO_MOMENTUM = 1e-38
+NO_MOMENTUM = 1e-300  # 0 in f32
 
 
 def make_sgd(

@@ -1,0 +1,179 @@
+"""Python adapters, under the command that the wheel installs."""
+
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+from support import (
+    ROOT,
+    TINY,
+    TORCH_PYTHON,
+    call,
+    environment,
+    judge,
+    needs_torch,
+    processes_with,
+    wait_until,
+)
+
+COMMAND = Path(sys.executable).with_name("moe-conform")
+ADAPTERS = ROOT / "tests/adapters"
+NUMPY = ADAPTERS / "numpy_variants.py"
+PYTORCH = ROOT / "examples/adapters/torch_adapter.py"
+THREE_CASES = [f"--filter=topk/tiny/tokens=4,experts=8,k={k}" for k in (1, 2, 3)] + ["--jobs=1"]
+
+
+def play(variant, *arguments, **variables):
+    return judge(
+        *arguments, "--impl", NUMPY, program=COMMAND, env=environment(variant, **variables)
+    )
+
+
+def with_torch(adapter, *arguments, **options):
+    return judge("--impl", adapter, "--python", TORCH_PYTHON, *arguments, **options)
+
+
+@pytest.mark.parametrize(
+    ("variant", "status", "words", "workers"),
+    [
+        ("plain", "pass", "", 1),
+        ("doubles", "fail", "[weights]", 1),
+        ("raises", "fail", "ValueError: bad ? news [returned_error]", 1),
+        ("declines", "unsupported", "not today", 1),
+        ("runs_out_of_memory", "skipped", "not enough memory", 1),
+        ("changes_input", "fail", "[inputs_unchanged]", 1),
+        ("misnames", "fail", "'out.weights'", 1),
+        ("returns_a_tuple", "fail", "must be a dict", 1),
+        ("crashes", "crash", "in misbehave", 2),
+        ("hangs", "timeout", "did not finish", 2),
+    ],
+)
+def test_misbehaviour_costs_one_case(tmp_path, variant, status, words, workers):
+    marker = uuid.uuid4().hex
+    pids = tmp_path / "pids"
+    run = play(variant, *THREE_CASES, "--timeout", 2, PIDS=str(pids), MARKER=marker)
+    assert run.statuses == ["pass", status, "pass"]
+    assert words in run.out
+    assert len(set(pids.read_text().split())) == workers
+    wait_until(lambda: not processes_with(marker))
+
+
+def test_an_exception_shows_the_users_frames_and_reruns():
+    (case,) = play("raises", "--filter", TINY).cases
+    assert "in topk_select" in case["log"] and "_calls.py" not in case["log"]
+    again = subprocess.run(
+        case["rerun"], shell=True, capture_output=True, text=True, env=environment("raises")
+    )
+    assert again.returncode == 1 and "ValueError" in again.stdout
+
+
+def test_waivers_compare_report_and_shrink_work_on_an_adapter(tmp_path):
+    waivers = tmp_path / "waivers.json"
+    waivers.write_text('[{"pattern": "*k=2", "reason": "known", "device": "numpy*"}]')
+    assert play("doubles", *THREE_CASES, "--waivers", waivers).code == 0
+    for variant in ("plain", "doubles"):
+        options = ("--impl", NUMPY, "--json", f"{variant}.json", "--shrink")
+        run = call(*THREE_CASES, *options, program=COMMAND, env=environment(variant), cwd=tmp_path)
+    assert "tokens 4 to 1, experts 8 to 2" in run.out
+    assert call("compare", "plain.json", "doubles.json", cwd=tmp_path).code == 1
+    assert call("report", "plain.json", "doubles.json", "--html", "r.html", cwd=tmp_path).code == 0
+    assert "numpy variants" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.parametrize(("variant", "status"), [("plain", "pass"), ("remembers", "fail")])
+def test_an_adapter_is_timed_and_checked_again(variant, status):
+    (case,) = play(variant, "--filter", TINY, "--bench", "--bench-time", 0.01).cases
+    assert case["status"] == status
+    assert ("timing" in case) == (status == "pass")
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("import not_installed", "No module named 'not_installed'"),
+        ("def (", "SyntaxError"),
+        ("raise SystemExit(0)", "SystemExit"),
+        ("def top_k(): pass", "defines none of the functions"),
+        ("def combine(row): pass", "no input or attribute 'row'; it has rows"),
+        ("ARRAYS = 'cupy'\ndef combine(): pass", "'torch', 'numpy' or 'jax'"),
+        ("DEVICE = 'tpu'\ndef combine(): pass", "'cpu' or 'cuda'"),
+        ("def combine(): pass", "'numpy' needs nothing more"),
+    ],
+)
+def test_an_adapter_that_cannot_load_is_exit_3(tmp_path, source, words):
+    adapter = tmp_path / "my adapter.py"
+    adapter.write_text(source)
+    run = call("--impl", adapter, program=COMMAND)
+    assert run.code == 3
+    assert words in run.err
+
+
+def test_an_interpreter_that_cannot_serve_is_exit_3(tmp_path):
+    bare = tmp_path / "python"
+    bare.write_text(f'#!/bin/sh\nexec "{sys.executable}" -S "$@"\n')
+    bare.chmod(0o755)
+    for python, words in [
+        (bare, "No module named 'moe_conform'"),
+        (tmp_path / "none", "cannot start"),
+    ]:
+        run = call("--impl", NUMPY, "--python", python)
+        assert run.code == 3
+        assert words in run.err
+    assert "another release" in call("-m", "moe_conform._worker", 0, program=sys.executable).err
+
+
+@needs_torch
+def test_pytorch_passes_every_case_but_the_paths_that_it_lacks():
+    run = with_torch(PYTORCH, "--jobs", 1)
+    for case in run.cases:
+        paths = [
+            case["parameters"].get(axis)
+            for axis in ("mean_strategy", "momentum_storage", "step_launch")
+        ]
+        lacks_path = {"running", "combined", "device"} & set(paths)
+        assert case["status"] == ("unsupported" if lacks_path else "pass"), case
+        assert case["world_size"] == 1 or case["transport"] == "gloo"
+    assert len({case["operation"] for case in run.cases if case["status"] == "pass"}) == 9
+
+
+@needs_torch
+def test_one_ranks_trouble_is_named_and_costs_one_case():
+    marker = uuid.uuid4().hex
+    cases = [
+        f"--filter=loss/x/op=loss_scaler,steps=3,size=2,window={w},ranks=2" for w in range(1, 7)
+    ]
+    run = with_torch(
+        ADAPTERS / "rank_variants.py",
+        *cases,
+        "--jobs",
+        1,
+        "--timeout",
+        5,
+        env=environment(MARKER=marker),
+    )
+    assert run.statuses == ["unsupported", "fail", "crash", "timeout", "unsupported", "pass"]
+    assert run.cases[1]["failures"][0]["where"] == {"rank": 1}
+    assert "rank 1 exited with status 7" in run.cases[2]["reason"]
+    wait_until(lambda: not processes_with(marker))
+
+
+@needs_torch
+def test_a_gpu_that_is_not_there_is_exit_3(tmp_path):
+    adapter = tmp_path / "gpu.py"
+    adapter.write_text("DEVICE = 'cuda'\ndef combine(): pass")
+    run = call("--impl", adapter, "--python", TORCH_PYTHON)
+    assert run.code == 3
+    assert "finds no GPU" in run.err
+
+
+@needs_torch
+def test_on_a_gpu_it_is_timed_by_events():
+    run = with_torch(
+        ADAPTERS / "pretend_gpu.py", "--filter", TINY, "--bench", "--bench-time", 0.001
+    )
+    assert run.report["environment"]["gpu"]["name"] == "Pretended"
+    timing = run.cases[0]["timing"]
+    assert (timing["clock"], timing["warm"]["launch"]) == ("events", "blocked")
+    assert run.report["limits"]
