@@ -31,3 +31,5 @@ include(${PROJECT_SOURCE_DIR}/cmake/simulated_plugin.cmake)
 moe_conform_add_simulated_plugin(align_blocks ${PROJECT_SOURCE_DIR}/examples/align_blocks.cu)
 
 add_library(nccl_stand_in MODULE nccl_stand_in/nccl.cpp)
+
+add_subdirectory(fuzz)

@@ -1,0 +1,18 @@
+# One program for all readers. libFuzzer drives it under MOE_FUZZ, and seeded_main.cpp elsewhere.
+moe_sources(fuzz_sources *.cpp)
+if(MOE_FUZZ)
+  list(FILTER fuzz_sources EXCLUDE REGEX "seeded_main\\.cpp$")
+endif()
+moe_unify(fuzz_sources cpp)
+add_executable(fuzz_readers ${fuzz_sources})
+target_compile_definitions(fuzz_readers PRIVATE MOE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(fuzz_readers PRIVATE moe_suites)
+if(MOE_FUZZ)
+  target_link_options(fuzz_readers PRIVATE -fsanitize=fuzzer)
+else()
+  target_compile_options(fuzz_readers PRIVATE -O0)
+endif()
+# Without sanitizers it would see little, and is there only for clang-tidy.
+if(NOT MOE_SANITIZE)
+  set_target_properties(fuzz_readers PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

@@ -1,0 +1,36 @@
+// What `check` does with a case file.
+#include "harness/core/errors.hpp"
+#include "harness/exec/pipeline.hpp"
+#include "harness/report/console.hpp"
+#include "suites/catalog.hpp"
+#include "tests/fuzz/mutate_case.hpp"
+#include "tests/fuzz/scratch.hpp"
+#include "tests/fuzz/target.hpp"
+
+namespace moe::fuzz {
+namespace {
+
+constexpr size_t kLargestCaseSeed = 14'000;  // every operation has a file below this
+
+std::vector<std::string> case_seeds() {
+  std::vector<std::string> seeds;
+  for (const CaseFilePath& file : find_case_files({MOE_SOURCE_DIR "/tests/vectors"})) {
+    std::string bytes = contents_of(file.path);
+    if (bytes.size() <= kLargestCaseSeed) seeds.push_back(std::move(bytes));
+  }
+  return seeds;
+}
+
+void use_case(const std::string& path) {
+  const CaseResult result = process(catalog(), job_for(CaseFilePath{path, path}), nullptr);
+  explain(result);
+  if (result.status == Status::kInvalid || result.status == Status::kSkipped) {
+    throw InputError(result.reason);
+  }
+}
+
+}  // namespace
+
+const Target kCaseTarget{"case", case_seeds, mutate_case, use_case};
+
+}  // namespace moe::fuzz

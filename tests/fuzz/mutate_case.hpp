@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "tests/fuzz/dice.hpp"
+
+namespace moe::fuzz {
+
+// Mostly keeps the container sound, and changes attributes, shapes, dtypes, names or values.
+std::string mutate_case(const std::string& bytes, const std::string& donor, Dice& dice);
+
+}  // namespace moe::fuzz

@@ -1,0 +1,48 @@
+// What `--waivers` does with a file.
+#include "harness/report/console.hpp"
+#include "harness/report/waivers.hpp"
+#include "tests/fuzz/mutate_json.hpp"
+#include "tests/fuzz/scratch.hpp"
+#include "tests/fuzz/target.hpp"
+
+namespace moe::fuzz {
+namespace {
+
+std::vector<std::string> waivers_seeds() {
+  return {project_file("tests/fuzz/seeds/waivers.json"), R"([{"pattern": "*", "reason": "all"}])"};
+}
+
+std::string mutate_waivers(const std::string& text, const std::string& donor, Dice& dice) {
+  return mutate_json(text, donor, dice);
+}
+
+void use_waivers(const std::string& path) {
+  const std::vector<Waiver> waivers = [&] {
+    const Muted warnings(stderr);
+    return read_waivers(path);
+  }();
+  const std::vector<std::string> names{"topk/designs/tokens=4,experts=8,k=2,input=non_finite",
+                                       "scatter/mine/op=global_scatter,ranks=8", "\xFF é", ""};
+  unmatched(waivers, names);
+  ImplementationInfo implementation;
+  implementation.name = "cuda";
+  implementation.gpu.emplace().name = "NVIDIA A100";
+  for (const std::string& name : names) {
+    for (const Status status : {Status::kPass, Status::kCrash, Status::kInvalid}) {
+      CaseResult result;
+      result.name = name;
+      result.status = status;
+      apply_waivers(waivers, implementation, result);
+      if (result.status != status && (result.waiver.empty() || status == Status::kInvalid)) {
+        throw std::logic_error("a waiver hid a bad file, or gave no reason");
+      }
+      explain(result);
+    }
+  }
+}
+
+}  // namespace
+
+const Target kWaiversTarget{"waivers", waivers_seeds, mutate_waivers, use_waivers};
+
+}  // namespace moe::fuzz
