@@ -34,7 +34,7 @@ for reader; do
   mkdir -p "$folder/corpus"
   say "Fuzzing the $reader reader for $seconds s, with a log in $folder/log"
   if MOE_FUZZ_READER=$reader MOE_FUZZ_SEEDS=$folder/corpus "$program" "$folder/corpus" \
-    -max_total_time="$seconds" -max_len=16384 -timeout=20 -malloc_limit_mb=256 \
+    -max_total_time="$seconds" -max_len=32768 -timeout=20 -malloc_limit_mb=64 \
     -entropic_scale_per_exec_time=1 -artifact_prefix="$folder/" >"$folder/log" 2>&1; then
     echo "$reader: no finding. $(tail -n 1 "$folder/log")"
   else

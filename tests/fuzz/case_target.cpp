@@ -12,8 +12,24 @@ namespace {
 
 constexpr size_t kLargestCaseSeed = 14'000;  // every operation has a file below this
 
+// Small files whose sizes multiply to large ones.
+std::vector<std::string> wide_cases() {
+  Tensor ids(DType::kI16, {256, 1});
+  for (int64_t i = 0; i < ids.size(); ++i) ids.set(i, static_cast<double>(i));
+  const Tensor row(DType::kF16, {1, 3072});
+  Tensor dropped(DType::kI8, {1, 3072});
+  std::ranges::fill(dropped.bytes(), std::byte{0xFF});
+  return {pack_case({{{"op", "permute"}, {"attrs", R"({"experts": 256, "align": 65536})"}},
+                     {{"in.ids", ids}, {"out.route_of_row", Tensor(DType::kI16, {256})}}}),
+          pack_case({{{"op", "combine"}},
+                     {{"in.rows", row},
+                      {"in.row_of_route", dropped},
+                      {"in.weights", row},
+                      {"out.y", row}}})};
+}
+
 std::vector<std::string> case_seeds() {
-  std::vector<std::string> seeds;
+  std::vector<std::string> seeds = wide_cases();
   for (const CaseFilePath& file : find_case_files({MOE_SOURCE_DIR "/tests/vectors"})) {
     std::string bytes = contents_of(file.path);
     if (bytes.size() <= kLargestCaseSeed) seeds.push_back(std::move(bytes));

@@ -3,7 +3,6 @@
 #include <cstring>
 #include <limits>
 
-#include "harness/cases/safetensors.hpp"
 #include "harness/core/errors.hpp"
 #include "harness/core/files.hpp"
 #include "suites/catalog.hpp"
@@ -23,16 +22,12 @@ constexpr int64_t kEdgeIntegers[] = {
     0, 1, 2, 3, 4, 8, -1, -2, -100, 1 << 20, INT32_MAX, INT32_MIN, kMaxElements, INT64_MAX, INT64_MIN};
 // clang-format on
 // The large ones fit only beside a 0.
-constexpr int64_t kEdgeExtents[] = {0, 0, 1, 1, 2, 3, 4, 33, 1 << 20, INT32_MAX, int64_t{1} << 36};
+constexpr int64_t kEdgeExtents[] = {
+    0, 0, 1, 1, 2, 3, 4, 33, 512, 4096, 1 << 20, INT32_MAX, int64_t{1} << 36};
 
 SafetensorsFile unpack(const std::string& bytes) {
   write_file(scratch_path("mutant"), bytes);
   return read_safetensors(scratch_path("mutant"));
-}
-
-std::string pack(const SafetensorsFile& file) {
-  write_safetensors(scratch_path("mutant"), file);
-  return contents_of(scratch_path("mutant"));
 }
 
 // Repeats or cuts the old bytes.
@@ -50,14 +45,16 @@ Tensor refilled(const Tensor& old, DType dtype, const Shape& shape) {
 void change_values(Tensor& tensor, Dice& dice) {
   if (tensor.size() == 0) return;
   const auto first = static_cast<int64_t>(dice.one_in(4) ? 0 : dice.below(tensor.size()));
-  const int64_t end = first == 0 && dice.one_in(2) ? tensor.size() : first + 1;
+  const int64_t end = first == 0 && !dice.one_in(3) ? tensor.size() : first + 1;
   const double real = dice.pick(kEdgeReals);
-  const int64_t integer = dice.pick(kEdgeIntegers);
+  const int64_t edge = dice.pick(kEdgeIntegers);
+  const bool counts_up = dice.one_in(3);
   const size_t width = size_of(tensor.dtype());
   for (int64_t i = first; i < end; ++i) {
     if (belongs(tensor.dtype(), DTypeClass::kFloat)) {
       tensor.set(i, real);
     } else {
+      const int64_t integer = counts_up ? i : edge;
       std::memcpy(&tensor.bytes()[i * width], &integer, width);
     }
   }
@@ -170,12 +167,17 @@ std::string with_other_header(const std::string& bytes, Dice& dice) {
 
 }  // namespace
 
+std::string pack_case(const SafetensorsFile& file) {
+  write_safetensors(scratch_path("mutant"), file);
+  return contents_of(scratch_path("mutant"));
+}
+
 std::string mutate_case(const std::string& bytes, const std::string& donor, Dice& dice) {
   if (dice.one_in(16)) return with_other_header(bytes, dice);
   try {
     SafetensorsFile file = unpack(bytes);
     change_contents(file, donor, dice);
-    return pack(file);
+    return pack_case(file);
   } catch (const InputError&) {
     return damage_bytes(bytes, dice);
   }

@@ -12,7 +12,7 @@ constexpr const char* kEdgeNumbers[] = {
     "0", "-0.0", "-1", "0.5", "1.0", "255", "1000", "1024", "65504", "65536", "1048576",
     "2147483647", "2147483648", "4294967296", "1099511627776", "9007199254740993",
     "9223372036854775807", "-9223372036854775808", "18446744073709551615", "18446744073709551616",
-    "1e-30", "1e30", "1e-45", "3.4e38", "5e-324", "1.7e308", "-1.7e308", "1e999"};
+    "1e-30", "9.99999e29", "1e30", "1e-45", "3.4e38", "5e-324", "1.7e308", "-1.7e308", "1e999"};
 constexpr const char* kOddValues[] = {
     "null", "true", "false", "[]", "{}", "[[]]", "[null]", "[{}]", R"("")", R"(" ")", R"("*")",
     R"("\u0000")", R"("\ud800")", R"("\ud83d\ude00")", "\"\xFF\xC0\"", R"("a #2")", R"("a/b/c")",
@@ -34,6 +34,12 @@ std::string value_for(const Field& field, Dice& dice) {
   if (field.kind == Field::Kind::kChoice) return '"' + dice.pick(field.choices) + '"';
   if (dice.one_in(4)) return fmt::format("{}", dice.one_in(2) ? field.least : field.most);
   return some_number(dice);
+}
+
+std::string counting_list(Dice& dice) {
+  std::string list = "[1";
+  for (size_t last = dice.below(9), i = 2; i <= last; ++i) list += fmt::format(",{}", i);
+  return list + "]";
 }
 
 std::string without(std::string_view text, std::string_view entry) {
@@ -90,6 +96,7 @@ std::string mutate_json(const std::string& text, std::string_view donor, Dice& d
   if (spans.empty() || dice.one_in(30)) return damage_bytes(text, dice);
   if (dice.one_in(100)) return as_utf16(text, dice.one_in(2));
   const JsonSpan& span = dice.pick(spans);
+  if (dice.one_in(20)) return replaced(text, span.value, counting_list(dice));
   switch (dice.below(8)) {
     case 0:
       return without(text, span.whole);

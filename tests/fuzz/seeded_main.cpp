@@ -7,7 +7,7 @@
 // No mutant is large, so neither may be what it makes a reader allocate.
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 extern "C" const char* __asan_default_options() {
-  return "max_allocation_size_mb=256:handle_abort=1";
+  return "max_allocation_size_mb=64:handle_abort=1";
 }
 
 namespace moe::fuzz {
@@ -19,6 +19,11 @@ constexpr size_t kLeastPercent = 20;
 bool survives_mutants(const Target& target, size_t count) {
   print_line(fmt::format("{}: after a crash, the input is {}", target.name, target.input_path()));
   const std::vector<std::string> seeds = target.seeds();
+  for (size_t i = 0; i < seeds.size(); ++i) {
+    if (target.accepts(seeds[i])) continue;
+    print_error(fmt::format("{}: seed {} is refused", target.name, i));
+    return false;
+  }
   Dice dice(0);
   size_t accepted = 0;
   for (size_t i = 0; i < count; ++i) {
