@@ -87,7 +87,7 @@ std::vector<OutputSpec> permute_outputs(const CaseData& data, size_t rank) {
   const int64_t experts = data.attributes.integer("experts");
   const int64_t align = data.attributes.integer("align");
   const int64_t most = most_rows(inputs.at("ids").size(), experts, align);
-  const int64_t used = reference::Permutation(experts_of_routes(inputs), experts, align).rows();
+  const int64_t used = reference::ExpertRows(experts_of_routes(inputs), experts, align).rows();
   constexpr DTypeClass kInteger = DTypeClass::kInteger;
   std::vector<OutputSpec> specs{
       {"route_of_row", kInteger, DType::kI32, {most}, true, false, used},

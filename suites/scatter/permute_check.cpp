@@ -15,22 +15,25 @@ class PermuteCheck {
         x_(find(data.ranks[rank].inputs, "x")),
         k_(data.ranks[rank].inputs.at("ids").extent(1)),
         expert_of_route_(experts_of_routes(data.ranks[rank].inputs)),
-        stable_(expert_of_route_, attributes_.integer("experts"), attributes_.integer("align")),
+        layout_(expert_of_route_, attributes_.integer("experts"), attributes_.integer("align")),
         row_of_route_(Indices::Constant(expert_of_route_.size(), -1)),
         place_(Place::on_rank(data, rank)),
         verdict_(verdict) {}
 
   void run() {
     check_layout_outputs();
-    if (!has_rows("route_of_row", stable_.rows())) return;
-    const bool has_copies = x_ != nullptr && has_rows("rows", stable_.rows());
+    if (!has_rows("route_of_row", layout_.rows())) return;
+    const bool has_copies = x_ != nullptr && has_rows("rows", layout_.rows());
+    // Only now, as padding can make it far larger than a file with too few rows.
+    const reference::Permutation stable(expert_of_route_, attributes_.integer("experts"),
+                                        attributes_.integer("align"));
     bool all_placed = true;
-    for (int64_t expert = 0; expert < stable_.counts.size(); ++expert) {
-      for (int64_t row = stable_.offsets[expert]; row < stable_.offsets[expert + 1]; ++row) {
+    for (int64_t expert = 0; expert < layout_.counts.size(); ++expert) {
+      for (int64_t row = layout_.offsets[expert]; row < layout_.offsets[expert + 1]; ++row) {
         const int64_t route = outputs_.at("route_of_row").integer(row);
-        if (stable_.route_of_row[row] < 0) {
+        if (stable.route_of_row[row] < 0) {
           check_padding(row, expert, route);
-        } else if (!check_route(row, expert, route)) {
+        } else if (!check_route(row, expert, route, stable.route_of_row[row])) {
           all_placed = false;
         } else if (has_copies) {
           check_copy(row, route / k_);
@@ -52,16 +55,17 @@ class PermuteCheck {
 
   void check_layout_outputs() const {
     const int64_t align = attributes_.integer("align");
-    check_indices(find(outputs_, "offsets"), "offsets", stable_.offsets,
+    check_indices(find(outputs_, "offsets"), "offsets", layout_.offsets,
                   "'offsets' must add up the experts' routes, each rounded up to 'align'", place_,
                   "expert", verdict_);
     check_indices(
-        find(outputs_, "padded_total"), "padded_total", Indices::Constant(1, stable_.rows()),
+        find(outputs_, "padded_total"), "padded_total", Indices::Constant(1, layout_.rows()),
         "'padded_total' must be the number of rows, padding included", place_, "", verdict_);
-    if (!has_rows("expert_of_block", stable_.rows() / align)) return;
-    Indices owners(stable_.rows() / align);
-    for (int64_t block = 0; block < owners.size(); ++block) {
-      owners[block] = expert_of_route_[stable_.route_of_row[block * align]];
+    if (!has_rows("expert_of_block", layout_.rows() / align)) return;
+    Indices owners(layout_.rows() / align);
+    for (int64_t expert = 0; expert < layout_.counts.size(); ++expert) {
+      std::fill(owners.begin() + layout_.offsets[expert] / align,
+                owners.begin() + layout_.offsets[expert + 1] / align, expert);
     }
     check_indices(find(outputs_, "expert_of_block"), "expert_of_block", owners,
                   "'expert_of_block' must name the expert that owns each block of rows", place_,
@@ -91,7 +95,7 @@ class PermuteCheck {
   }
 
   // With as many rows as routes, "its own, and none twice" means that none is lost.
-  bool check_route(int64_t row, int64_t expert, int64_t route) {
+  bool check_route(int64_t row, int64_t expert, int64_t route, int64_t stable_route) {
     const bool own =
         route >= 0 && route < expert_of_route_.size() && expert_of_route_[route] == expert;
     if (!own || row_of_route_[route] >= 0) {
@@ -108,13 +112,13 @@ class PermuteCheck {
       return false;
     }
     row_of_route_[route] = row;
-    if (is_stable_ && route != stable_.route_of_row[row]) {
+    if (is_stable_ && route != stable_route) {
       verdict_.fail("stable_order", [&](Failure& failure) {
         failure = {"stable_order",
                    "under 'stable', an expert's routes must be in the order of their flat index",
                    place_.at("row", row).list(),
                    describe(route),
-                   describe(stable_.route_of_row[row]),
+                   describe(stable_route),
                    {},
                    0};
       });
@@ -144,7 +148,7 @@ class PermuteCheck {
   int64_t k_;
   bool is_stable_ = attributes_.text("order") == "stable";
   Indices expert_of_route_;
-  reference::Permutation stable_;
+  reference::ExpertRows layout_;
   Indices row_of_route_;  // as the output has them
   Place place_;
   Verdict& verdict_;
