@@ -96,17 +96,22 @@ struct Terms {
   reference::Matrix rows;
 };
 
-Terms kept_terms(const Tensors& inputs, int64_t token) {
+// All routes may name one row, so k times H can be far more than the file holds.
+constexpr int64_t kMostTermElements = int64_t{1} << 20;
+
+Terms kept_terms(const Tensors& inputs, int64_t token, int64_t first_column) {
   const Tensor& map = inputs.at("row_of_route");
   const int64_t k = map.extent(1);
-  Terms terms{reference::Row(k), reference::Matrix(k, inputs.at("rows").extent(1))};
+  const int64_t hidden = inputs.at("rows").extent(1);
+  const int64_t columns =
+      std::min(hidden - first_column, kMostTermElements / std::max<int64_t>(k, 1) + 1);
+  Terms terms{reference::Row(k), reference::Matrix(k, columns)};
   Eigen::Index kept = 0;
   for (int64_t route = token * k; route < (token + 1) * k; ++route) {
     if (map.integer(route) < 0) continue;
     terms.weights[kept] = inputs.at("weights").real(route);
-    const int64_t hidden = terms.rows.cols();
-    inputs.at("rows").read(map.integer(route) * hidden,
-                           {&terms.rows(kept++, 0), static_cast<size_t>(hidden)});
+    inputs.at("rows").read(map.integer(route) * hidden + first_column,
+                           {&terms.rows(kept++, 0), static_cast<size_t>(columns)});
   }
   terms.weights.conservativeResize(kept);
   terms.rows.conservativeResize(kept, Eigen::NoChange);
@@ -114,12 +119,14 @@ Terms kept_terms(const Tensors& inputs, int64_t token) {
 }
 
 void judge_token(const reference::Arithmetic& arithmetic, const Terms& terms, int64_t token,
-                 const Place& place, FloatOutput& y) {
+                 int64_t first_column, const Place& place, FloatOutput& y) {
   const reference::WeightedSum sum = arithmetic.weighted_sum(terms.weights, terms.rows);
-  const reference::Row got = read_row(y.tensor(), token);
+  reference::Row got(terms.rows.cols());
+  y.tensor().read(token * y.tensor().extent(1) + first_column,
+                  {got.data(), static_cast<size_t>(got.size())});
   for (int64_t column = 0; column < got.size(); ++column) {
     const reference::Bounded wanted = sum.bounded[column];
-    const auto at = [&] { return place.at("column", column); };
+    const auto at = [&] { return place.at("column", first_column + column); };
     if (terms.weights.size() == 0) {
       if (got[column] != 0) y.fail(got[column], 0, 0, at());
     } else if (!std::isfinite(wanted.value)) {
@@ -142,8 +149,12 @@ void judge_combine(const CaseData& data, Verdict& verdict) {
       FloatOutput y(output, "y",
                     "y must be the sum of weight times row over the token's kept routes", part);
       for (int64_t token = first; token < end; ++token) {
-        judge_token(arithmetic, kept_terms(inputs, token), token,
-                    Place::on_rank(data, rank).at("token", token), y);
+        for (int64_t column = 0; column < output.extent(1);) {
+          const Terms terms = kept_terms(inputs, token, column);
+          judge_token(arithmetic, terms, token, column,
+                      Place::on_rank(data, rank).at("token", token), y);
+          column += terms.rows.cols();
+        }
       }
     };
     judge_in_chunks(output.size() > 0 ? output.extent(0) : 0,
