@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
+#include <set>
 
 namespace moe {
 namespace {
@@ -58,6 +59,7 @@ class PairCover {
     std::optional<Combination> best;
     size_t best_gain = 0;
     Combination row(sizes_.size());
+    std::set<Combination> illegal;  // a refusal is slow, and few completions are drawn many times
     for (int attempt = 0, legal = 0; attempt < kAttempts && legal < kCandidates; ++attempt) {
       for (size_t d = 0; d < row.size(); ++d) {
         row[d] = static_cast<size_t>(random_.below(draws_++, static_cast<int64_t>(sizes_[d])));
@@ -67,7 +69,10 @@ class PairCover {
       size_t gain = 0;
       for_each_cell(row, [&](size_t at) { gain += met_[at] ? 0 : 1; });
       if (gain > best_gain) {
-        if (!is_legal_(row)) continue;
+        if (illegal.contains(row) || !is_legal_(row)) {
+          illegal.insert(row);
+          continue;
+        }
         best = row;
         best_gain = gain;
       }

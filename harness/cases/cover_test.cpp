@@ -30,5 +30,12 @@ TEST(Cover, PairsMeetEveryLegalPairInFewRows) {
   EXPECT_LT(rows.size(), all.size() / 6);
 }
 
+TEST(Cover, AnImpossiblePairIsNotTriedTwiceInOneForm) {
+  int trials = 0;
+  const auto never = [&](const Combination&) { return ++trials < 0; };
+  EXPECT_TRUE(cover_pairs({10, 10}, RandomStream(1), never).empty());
+  EXPECT_EQ(trials, 100);
+}
+
 }  // namespace
 }  // namespace moe
