@@ -63,6 +63,19 @@ def test_missing_and_new_cases(tmp_path, plain):
     assert run.code == 0 and subjects(run, "new_cases") == first
 
 
+def test_a_name_may_look_like_the_key_of_a_repeated_one(tmp_path, plain):
+    cases = [plain["cases"][0] | {"name": n, "status": "fail"} for n in ("a", "a", "a #2")]
+    run = compare(tmp_path, with_cases(plain, cases), with_cases(plain, cases))
+    assert run.code == 0 and subjects(run, "still_failing") == ["a", "a #3", "a #2"]
+
+
+def test_the_longest_time_reads_back_after_rounding(tmp_path, timed):
+    report = with_times(timed, 1, 0)
+    report["cases"][0]["timing"]["warm"]["rounds"][0]["samples"] = [9.999999e29]
+    merged = judge("merge", save(tmp_path / "long.json", report)).report
+    assert compare(tmp_path, merged, merged).code == 0
+
+
 def test_an_incomplete_report_regresses_on_either_side(tmp_path, plain):
     for pair in [(plain, plain | {"complete": False}), (plain | {"complete": False}, plain)]:
         run = compare(tmp_path, *pair)

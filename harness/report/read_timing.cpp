@@ -6,10 +6,10 @@ namespace {
 std::vector<double> read_samples(const JsonView& json, const char* whose) {
   // Wide enough for any real time, and narrow enough for every ratio to be finite.
   constexpr double kLeast = 1e-30;
+  constexpr double kMost = 1e30;  // round, so that no sample passes it by being rounded
   std::vector<double> samples;
   json.for_items("samples", [&](const JsonView& sample) { samples.push_back(sample.number()); });
-  if (samples.empty() || std::ranges::min(samples) < kLeast ||
-      std::ranges::max(samples) > 1 / kLeast) {
+  if (samples.empty() || std::ranges::min(samples) < kLeast || std::ranges::max(samples) > kMost) {
     bad_input("{} samples must be positive numbers", whose);
   }
   return samples;

@@ -25,11 +25,18 @@ std::string ImplementationInfo::device_key() const {
 
 std::vector<std::string> Report::case_keys() const {
   std::unordered_map<std::string_view, int> seen;
+  for (const CaseResult& result : cases) seen[result.name] = 0;
   std::vector<std::string> keys;
   keys.reserve(cases.size());
   for (const CaseResult& result : cases) {
-    const int count = ++seen[result.name];
-    keys.push_back(count == 1 ? result.name : fmt::format("{} #{}", result.name, count));
+    int& count = seen[result.name];
+    std::string key = result.name;
+    // Another case may really be called "NAME #2".
+    while (++count > 1) {
+      key = fmt::format("{} #{}", result.name, count);
+      if (!seen.contains(key)) break;
+    }
+    keys.push_back(std::move(key));
   }
   return keys;
 }
