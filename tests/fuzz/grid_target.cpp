@@ -13,12 +13,15 @@ namespace {
 constexpr double kLargestGeneratedBytes = 32 << 10;
 constexpr size_t kNamesReadBack = 16;
 
-// Whole grids take too long, as do their `pairs` families. Each other family is a seed.
+// Each family is a seed, but for those that are slow to expand: the higher levels, and `pairs`.
 std::vector<std::string> grid_seeds() {
   std::vector<std::string> seeds{project_file("tests/fuzz/seeds/grid.json")};
   for (const Suite& suite : catalog().suites) {
     for (std::string& grid : with_each_item_alone(suite.grid, "families")) {
-      if (text_of(find_spans(grid), "cover") != "pairs") seeds.push_back(std::move(grid));
+      const std::vector<JsonSpan> spans = find_spans(grid);
+      if (text_of(spans, "level").empty() && text_of(spans, "cover") != "pairs") {
+        seeds.push_back(std::move(grid));
+      }
     }
   }
   return seeds;

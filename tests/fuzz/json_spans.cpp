@@ -78,7 +78,8 @@ std::string_view text_of(const std::vector<JsonSpan>& spans, std::string_view ke
 }
 
 std::string replaced(std::string_view text, std::string_view part, std::string_view by) {
-  return std::string(text).replace(part.data() - text.data(), part.size(), by);
+  const size_t first = part.data() - text.data();
+  return std::string(text.substr(0, first)).append(by).append(text.substr(first + part.size()));
 }
 
 std::vector<std::string> with_each_item_alone(std::string_view text, std::string_view key) {
