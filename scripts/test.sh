@@ -15,6 +15,7 @@ say "Under AddressSanitizer and UndefinedBehaviorSanitizer:"
 build build/sanitize all -DMOE_SANITIZE=ON -DMOE_CUDA=OFF -DMOE_MPI=OFF
 build/sanitize/tests/unit_tests --gtest_brief=1
 build/sanitize/moe-conform --impl cuda-sim | grep -v '^pass '
+build/sanitize/tests/fuzz/fuzz_readers
 
 need_wheel
 install_wheel "$venv/bin/python"

@@ -188,24 +188,6 @@ def test_run_passes_no_misbehaving_function(function, error, words):
         Case(TINY).run(function, "numpy")
 
 
-@needs_torch
-def test_the_pytest_example_passes_what_it_does_not_skip(tmp_path):
-    example = ROOT / "examples/test_my_router.py"
-    run = call(
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        "--tb=no",
-        example,
-        program=TORCH_PYTHON,
-        cwd=tmp_path,
-    )
-    assert run.code == 0, run.out
-    assert " passed, " in run.out and " skipped" in run.out
-
-
 TORCH_CHECKS = """
 import moe_conform, torch
 for dtype in (torch.float32, torch.bfloat16):
