@@ -79,7 +79,7 @@ def test_waivers_compare_report_and_shrink_work_on_an_adapter(tmp_path):
     assert "tokens 4 to 1, experts 8 to 2" in run.out
     assert call("compare", "plain.json", "doubles.json", cwd=tmp_path).code == 1
     assert call("report", "plain.json", "doubles.json", "--html", "r.html", cwd=tmp_path).code == 0
-    assert "numpy variants" in (tmp_path / "r.html").read_text()
+    assert '"device":"numpy_variants' in (tmp_path / "r.html").read_text()
 
 
 @pytest.mark.parametrize(("variant", "status"), [("plain", "pass"), ("remembers", "fail")])

@@ -28,7 +28,7 @@ def test_a_fault_in_one_token_of_4096_ends_as_that_token_in_full(tmp_path):
     assert judge("check", case["shrunk"]["file"]).statuses == ["fail"]
 
 
-# Variant, case, and the shapes of some inputs that no smaller case of this fault has.
+# Variant, case, and the shapes of some inputs once nothing more can be left out.
 SMALLEST = [
     (
         "group_mask_zero",
@@ -49,7 +49,7 @@ SMALLEST = [
     (
         "unstable",
         "scatter/big/tokens=300,experts=16,k=4,hidden=32,align=8,order=stable,expert_map=true",
-        {"in.ids": (2, 1), "in.x": (2, 1)},
+        {"in.ids": (2, 2), "in.x": (2, 1)},  # the two routes are in different slots
     ),
     (
         "sums_dropped_routes",

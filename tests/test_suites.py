@@ -105,7 +105,7 @@ def test_a_sample_of_the_full_level_passes():
         ("gates", "b9d532026410", "d0619161589d"),
         ("topk", "0a87de919241", "8124fa42a228"),
         ("scatter", "9718a64f74c5", "6875ac445a91"),
-        ("loss", "dfc4967b8a59", "eb8baf285b0f"),
+        ("loss", "c5eec2e68c59", "c1f0818cbb3f"),
         ("batch", "fa5c018a482f", "15235a31b02a"),
     ],
 )
