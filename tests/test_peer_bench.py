@@ -1,7 +1,6 @@
 """The peer benchmark, on the CPU. It runs under the interpreter that MOE_TORCH_PYTHON names."""
 
 import json
-import os
 import shutil
 import sys
 

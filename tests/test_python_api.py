@@ -193,15 +193,16 @@ import moe_conform, torch
 for dtype in (torch.float32, torch.bfloat16):
     logits = torch.randn(8, 5, generator=torch.manual_seed(0)).to(dtype).T.requires_grad_()
     weights, ids = logits.softmax(-1).topk(2)
-    moe_conform.check("topk_select", {"logits": logits}, {"ids": ids, "weights": weights}, k=2, compute="bf16")
-    try:
-        moe_conform.check("topk_select", {"logits": logits}, {"ids": ids, "weights": 2 * weights}, k=2, compute="bf16")
-    except moe_conform.Nonconforming as error:
-        print(*error.rules)
+    for factor in (1, 2):
+        outputs = {"ids": ids, "weights": factor * weights}
+        try:
+            moe_conform.check("topk_select", {"logits": logits}, outputs, k=2, compute="bf16")
+        except moe_conform.Nonconforming as error:
+            print(factor, *error.rules)
 """
 
 
 @needs_torch
 def test_check_reads_pytorchs_tensors():
     run = call("-c", TORCH_CHECKS, program=TORCH_PYTHON)
-    assert run.out == "weights\nweights\n", run.err
+    assert run.out == "2 weights\n2 weights\n", run.err

@@ -119,9 +119,8 @@ def _load(path: bytes, ordinal: int) -> Adapter:
 
 def main() -> int:
     if sys.argv[1:] != [str(_core.WIRE_VERSION)]:
-        sys.exit(
-            f"moe_conform {_core.VERSION} of {sys.executable} is from another release than this command"
-        )
+        package = f"moe_conform {_core.VERSION} of {sys.executable}"
+        sys.exit(f"{package} is from another release than this command")
     faulthandler.enable()
     return _core.serve_adapter(_load)
 
