@@ -168,7 +168,7 @@ class GridRunner {
     if (at_barrier_ > 0) {
       error_ = "divergent barrier: only " + std::to_string(at_barrier_) + " of the " +
                std::to_string(threads_) + " threads of " + block + " reach the __syncthreads at " +
-               to_string(barrier_site_);
+               to_string(barrier_site_) + "; the simulator lets no thread return before one";
     }
   }
 

@@ -120,6 +120,34 @@ TEST(Simulator, ARandomScheduleRepeatsForOneSeed) {
   EXPECT_NE(turns("random"), turns("reversed"));
 }
 
+__global__ void vote_as_a_block(int* out) {
+  const int thread = static_cast<int>(threadIdx.x);
+  const int count = __syncthreads_count(static_cast<int>(thread % 4 == 0));
+  const int any = __syncthreads_or(static_cast<int>(thread == 77));
+  const int all = __syncthreads_and(static_cast<int>(thread != 77));
+  out[thread] = 100 * count + 10 * any + all;
+}
+
+TEST(Simulator, CountsVotesAcrossABlock) {
+  EXPECT_EQ(TestDevice("random").result_of(vote_as_a_block), Values(kTestThreads, 3210));
+}
+
+TEST(Simulator, GivesUnqualifiedMathCudasMeaning) {
+  EXPECT_EQ(::abs(-0.5F), 0.5F);
+  EXPECT_TRUE(::isinf(::exp(100.0F)));
+  EXPECT_EQ(::max(NAN, 1.0F), 1.0F);
+  EXPECT_EQ(::min(NAN, 1.0), 1.0);
+  EXPECT_EQ(::min(3U, -1), 3U);
+  EXPECT_EQ(::max(int64_t{1} << 40, 1), int64_t{1} << 40);
+}
+
+TEST(Simulator, RoundsEachStepOf16BitArithmetic) {
+  EXPECT_EQ(float{half{2048} + half{1} + half{1}}, 2048);
+  nv_bfloat16 sum = 0;
+  for (int i = 0; i < 300; ++i) sum += 1;
+  EXPECT_EQ(float{sum}, 256);
+}
+
 constexpr int kDivergentLine = __LINE__ + 2;
 __global__ void skip_barrier(int*, bool meet_later) {
   if (thread_id() < 40) __syncthreads();
@@ -200,7 +228,7 @@ TEST(Simulator, EnforcesTheLimitsOfAGpu) {
 TEST(Simulator, ConvertsEveryHalfExactly) {
   for (uint32_t bits = 0; bits <= UINT16_MAX; ++bits) {
     const auto wanted = static_cast<float>(std::bit_cast<_Float16>(static_cast<uint16_t>(bits)));
-    const float got = __half2float({static_cast<uint16_t>(bits)});
+    const float got = __half2float(std::bit_cast<__half>(static_cast<uint16_t>(bits)));
     ASSERT_TRUE(std::isnan(wanted) ? std::isnan(got)
                                    : __float_as_uint(got) == __float_as_uint(wanted))
         << bits;

@@ -1,14 +1,12 @@
 // CUDA's device-side names, for a host compiler. It needs no toolkit.
 #pragma once
 
-#include <algorithm>
-#include <bit>
-#include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <numbers>
 #include <utility>
 
+#include "moe_conform/sim/half.hpp"
+#include "moe_conform/sim/math.hpp"
 #include "moe_conform/sim/thread.hpp"
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the names are CUDA's.
@@ -17,6 +15,8 @@
 #define __host__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __constant__
+#define __align__(bytes) __attribute__((aligned(bytes)))
 // Blocks run one after another, so each finds what the last one left.
 #define __shared__ static
 
@@ -46,60 +46,27 @@ using int4 = moe::sim::Vector4<int>;
 using uint2 = moe::sim::Vector2<unsigned>;
 using uint4 = moe::sim::Vector4<unsigned>;
 
+inline float2 make_float2(float x, float y) { return {x, y}; }
+inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
+inline int2 make_int2(int x, int y) { return {x, y}; }
+inline int4 make_int4(int x, int y, int z, int w) { return {x, y, z, w}; }
+inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
+inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
+
+using __half2 = moe::sim::Vector2<__half>;
+using half2 = __half2;
+using __nv_bfloat162 = moe::sim::Vector2<__nv_bfloat16>;
+using nv_bfloat162 = __nv_bfloat162;
+
+inline float2 __half22float2(__half2 pair) { return {pair.x, pair.y}; }
+inline float2 __bfloat1622float2(__nv_bfloat162 pair) { return {pair.x, pair.y}; }
+inline __half2 __floats2half2_rn(float x, float y) { return {x, y}; }
+inline __nv_bfloat162 __floats2bfloat162_rn(float x, float y) { return {x, y}; }
+
 template <class T>
 T __ldg(const T* address) {
   return *address;
 }
-
-// ---- Numbers ----
-
-using std::max;
-using std::min;
-
-inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
-inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
-inline float __int_as_float(int bits) { return std::bit_cast<float>(bits); }
-inline int __float_as_int(float value) { return std::bit_cast<int>(value); }
-inline int __clz(unsigned bits) { return std::countl_zero(bits); }
-inline int __popc(unsigned bits) { return std::popcount(bits); }
-inline int __ffs(unsigned bits) { return bits == 0 ? 0 : std::countr_zero(bits) + 1; }
-
-// As on a GPU, the product is rounded before the power is taken. glibc owns the name __expf.
-inline float moe_sim_expf(float x) { return std::exp2(x * std::numbers::log2e_v<float>); }
-#define __expf moe_sim_expf
-
-inline float __fdividef(float x, float y) { return std::fabs(y) > 0x1p126F ? x * 0 : x * (1 / y); }
-
-struct __half {
-  uint16_t bits;
-};
-struct __nv_bfloat16 {
-  uint16_t bits;
-};
-
-inline float __half2float(__half value) {
-  const unsigned sign = (value.bits & 0x8000U) << 16U;
-  const unsigned rest = (value.bits & 0x7FFFU) << 13U;
-  if (rest >= 0x7C00U << 13U) return __uint_as_float(sign | 0x7F800000U | rest);
-  return __uint_as_float(sign | rest) * 0x1p112F;
-}
-
-inline float __bfloat162float(__nv_bfloat16 value) {
-  return __uint_as_float(unsigned{value.bits} << 16U);
-}
-
-inline __half __float2half_rn(float value) {
-  return {std::bit_cast<uint16_t>(static_cast<_Float16>(value))};
-}
-
-inline __nv_bfloat16 __float2bfloat16_rn(float value) {
-  const unsigned bits = __float_as_uint(value);
-  return {static_cast<uint16_t>(std::isnan(value) ? 0x7FFFU
-                                                  : (bits + 0x7FFFU + (bits >> 16U & 1U)) >> 16U)};
-}
-
-inline __half __float2half(float value) { return __float2half_rn(value); }
-inline __nv_bfloat16 __float2bfloat16(float value) { return __float2bfloat16_rn(value); }
 
 // ---- Atomics: a thread is never interrupted between two waits ----
 
@@ -139,12 +106,31 @@ T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_identity_t<T
 }
 
 inline void __threadfence() {}
+inline void __threadfence_block() {}
 
 // ---- Barriers and warp collectives ----
 
 #define MOE_SIM_SITE moe::sim::Site site = moe::sim::Site::here()
 
 inline void __syncthreads(MOE_SIM_SITE) { moe::sim::block_barrier(site); }
+
+inline int __syncthreads_count(int predicate, MOE_SIM_SITE) {
+  __shared__ int count;
+  __syncthreads(site);  // all have read the last count
+  count = 0;
+  __syncthreads(site);
+  count += predicate != 0 ? 1 : 0;
+  __syncthreads(site);
+  return count;
+}
+
+inline int __syncthreads_or(int predicate, MOE_SIM_SITE) {
+  return __syncthreads_count(predicate, site) != 0;
+}
+
+inline int __syncthreads_and(int predicate, MOE_SIM_SITE) {
+  return __syncthreads_count(predicate == 0, site) == 0;
+}
 
 namespace moe::sim {
 
