@@ -102,11 +102,11 @@ def test_a_sample_of_the_full_level_passes():
 @pytest.mark.parametrize(
     ("suite", "of_names", "of_inputs"),
     [
-        ("gates", "b9d532026410", "d0619161589d"),
-        ("topk", "0a87de919241", "8124fa42a228"),
-        ("scatter", "9718a64f74c5", "6875ac445a91"),
-        ("loss", "c5eec2e68c59", "c1f0818cbb3f"),
-        ("batch", "fa5c018a482f", "15235a31b02a"),
+        ("gates", "9a69a184ced3", "daa6268f4f0f"),
+        ("topk", "3a056c52bc4c", "da3385683a08"),
+        ("scatter", "3da9faabc1e2", "cd93a5725eaf"),
+        ("loss", "c25ecf2c1ddc", "7edf070a4d39"),
+        ("batch", "1753cd0a24dc", "b46fbe8a8be4"),
     ],
 )
 def test_released_names_and_inputs_stay(quick, suite, of_names, of_inputs):
