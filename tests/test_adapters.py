@@ -97,9 +97,9 @@ def test_an_adapter_is_timed_and_checked_again(variant, status):
         ("raise SystemExit(0)", "SystemExit"),
         ("def top_k(): pass", "defines none of the functions"),
         ("def combine(row): pass", "no input or attribute 'row'; it has rows"),
-        ("ARRAYS = 'cupy'\ndef combine(): pass", "'torch', 'numpy' or 'jax'"),
-        ("DEVICE = 'tpu'\ndef combine(): pass", "'cpu' or 'cuda'"),
-        ("def combine(): pass", "'numpy' needs nothing more"),
+        ("ARRAYS = 'cupy'\ndef combine(rows): pass", "'torch', 'numpy' or 'jax'"),
+        ("DEVICE = 'tpu'\ndef combine(rows): pass", "'cpu' or 'cuda'"),
+        ("def combine(rows): pass", "'numpy' needs nothing more"),
     ],
 )
 def test_an_adapter_that_cannot_load_is_exit_3(tmp_path, source, words):
@@ -121,7 +121,48 @@ def test_an_interpreter_that_cannot_serve_is_exit_3(tmp_path):
         run = call("--impl", NUMPY, "--python", python)
         assert run.code == 3
         assert words in run.err
-    assert "another release" in call("-m", "moe_conform._worker", 0, program=sys.executable).err
+    start = "from moe_conform._worker import main; main()"
+    assert "another release" in call("-c", start, 0, program=sys.executable).err
+
+
+def test_the_current_folder_hides_no_module(tmp_path):
+    (tmp_path / "numpy.py").write_text("raise SystemExit")
+    run = judge(
+        "--filter", TINY, "--impl", NUMPY, program=COMMAND, env=environment("plain"), cwd=tmp_path
+    )
+    assert run.statuses == ["pass"]
+
+
+def test_the_summary_counts_declined_cases_and_points_at_typos(tmp_path):
+    adapter = tmp_path / "mine.py"
+    adapter.write_text(
+        "ARRAYS = 'numpy'\ndef topk_select(logits, k, renormalise=0): pass\ndef combin(): pass"
+    )
+    cases = [
+        f"{TINY},renormalize=true",
+        f"{TINY},renormalize=true,input=ties",
+        "scatter/x/op=combine,tokens=1,experts=2,k=1,hidden=1",
+    ]
+    run = call("--impl", adapter, *[f"--filter={case}" for case in cases], program=COMMAND)
+    assert (
+        "Declined, and so not tested:\n"
+        "      2  the function does not take renormalize=True (is 'renormalise' misspelt?)\n"
+        "      1  the adapter has no function combine (is 'combin' misspelt?)\n"
+    ) in run.out
+
+
+def test_a_report_does_not_overwrite_the_adapter(tmp_path):
+    adapter = tmp_path / "mine.py"
+    adapter.write_text("precious")
+    run = call("--impl", adapter, "--json", adapter, program=COMMAND)
+    assert (run.code, adapter.read_text()) == (2, "precious")
+
+
+@needs_torch
+def test_pytorch_out_of_memory_on_the_cpu_is_a_skip(tmp_path):
+    adapter = tmp_path / "mine.py"
+    adapter.write_text("def topk_select(logits, k): logits.new_empty(2**60)")
+    assert with_torch(adapter, "--filter", TINY).statuses == ["skipped"]
 
 
 @needs_torch
@@ -162,7 +203,7 @@ def test_one_ranks_trouble_is_named_and_costs_one_case():
 @needs_torch
 def test_a_gpu_that_is_not_there_is_exit_3(tmp_path):
     adapter = tmp_path / "gpu.py"
-    adapter.write_text("DEVICE = 'cuda'\ndef combine(): pass")
+    adapter.write_text("DEVICE = 'cuda'\ndef combine(rows): pass")
     run = call("--impl", adapter, "--python", TORCH_PYTHON)
     assert run.code == 3
     assert "finds no GPU" in run.err

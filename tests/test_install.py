@@ -66,6 +66,15 @@ def test_the_installed_simulator_finds_a_barrier_missing_from_the_example(prefix
     assert "fail" in judge(*options, program=prefix / "bin/moe-conform").statuses
 
 
+def test_a_plug_in_that_cannot_run_here_says_what_to_do(prefix, examples):
+    command = prefix / "bin/moe-conform"
+    run = call("--impl", examples / "source/align_blocks.cu", program=command)
+    assert run.code == 2 and "build it into a shared library" in run.err
+    if shutil.which("nvcc") and not shutil.which("nvidia-smi"):
+        run = call("--impl", examples / "libalign_blocks.so", program=command)
+        assert run.code == 3 and "build it for the simulator" in run.err
+
+
 def test_the_installed_command_carries_its_libraries(prefix):
     found = dict(re.findall(r"(\S+) => (.*) \(", succeed("ldd", prefix / "bin/moe-conform")))
     outside = {

@@ -134,6 +134,8 @@ def test_a_case_has_the_inputs_that_the_command_exports(tmp_path):
     assert np.array_equal(logits, exported) and not logits.flags.c_contiguous
     assert (case.axes["tokens"], case.attributes["k"]) == (4, 2)
     case.check(route(logits, 2))
+    with pytest.raises(InputError, match="ranks 0 to 0, not 3"):
+        case.inputs("numpy", rank=3)
     with pytest.raises(Nonconforming):
         case.check(route(-logits, 2))
 
@@ -154,7 +156,11 @@ def test_run_hands_over_the_frameworks_arrays(arrays, more):
         (TINY + ",bias=small", route, "does not take the input bias"),
         (TINY + ",scoring=sigmoid", route, "does not take scoring=sigmoid"),
         (TINY, lambda logits, bias, k: None, "needs bias"),
-        ("scatter/x/op=global_scatter,ranks=2,experts=2,hidden=1", route, "takes an adapter"),
+        (
+            "scatter/x/op=global_scatter,ranks=2,experts=2,hidden=1",
+            lambda **_: None,
+            "takes an adapter",
+        ),
     ],
 )
 def test_run_declines_what_the_function_does_not_name(name, function, words):
@@ -180,6 +186,10 @@ def changes_its_input(logits, k):
         (lambda logits, **rest: route(logits, 3), Nonconforming, "bad_outputs"),
         (lambda logits, k: (logits, k), InputError, "must be a dict"),
         (lambda logit, k: None, TypeError, "no input or attribute 'logit'; it has logits"),
+        (lambda logit=None, k=2: None, TypeError, "names no input of topk_select"),
+        (lambda *arguments: None, TypeError, "names no input of topk_select"),
+        (lambda logits, /, k: None, TypeError, "positional-only"),
+        (min, TypeError, "cannot be read"),
         (lambda logits, k: 1 / 0, ZeroDivisionError, "division"),
     ],
 )

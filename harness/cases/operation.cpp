@@ -61,7 +61,7 @@ const Operation& Catalog::operation(std::string_view name) const {
   for (const Suite& suite : suites) {
     for (const Operation* operation : suite.operations) {
       if (operation->name == name) return *operation;
-      known.push_back(operation->name);
+      if (std::ranges::count(known, operation->name) == 0) known.push_back(operation->name);
     }
   }
   unknown_name("operation", name, known);

@@ -15,6 +15,10 @@ namespace moe {
 namespace {
 
 void check_name(const std::string& name, const char* flag) {
+  for (const char* ending : {".c", ".cc", ".cpp", ".cu"}) {
+    if (name.ends_with(ending))
+      bad_input("{} {}: build it into a shared library first", flag, name);
+  }
   std::error_code unreadable;
   if (is_built_in(name) || std::filesystem::exists(name, unreadable)) return;
   if (name.find_first_of("/.") != std::string::npos) bad_input("{} {}: no such file", flag, name);

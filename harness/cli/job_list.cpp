@@ -5,6 +5,7 @@
 #include "harness/cli/output_files.hpp"
 #include "harness/core/errors.hpp"
 #include "harness/core/files.hpp"
+#include "harness/exec/implementation.hpp"
 #include "harness/explore/fuzz.hpp"
 
 namespace moe {
@@ -108,6 +109,9 @@ JobList list_jobs(const Catalog& catalog, const Options& options) {
   }
   for (const Job& job : list.jobs) {
     if (!job.blank.file.empty()) inputs.push_back(job.blank.file);
+  }
+  for (const std::string& name : {options.worker.implementation, options.against.value_or("")}) {
+    if (!is_built_in(name)) inputs.push_back(name);
   }
   check_output_files(options, inputs);
   check_waivers(catalog, options, list);

@@ -1,17 +1,30 @@
 #include "harness/exec/plugin_backend.hpp"
 
+#include "harness/core/errors.hpp"
 #include "harness/exec/execution.hpp"
 #include "harness/ranks/nccl_carrier.hpp"
 
 namespace moe {
 namespace {
 
+Device open_device(const Implementation& implementation, const WorkerOptions& options) {
+  try {
+    return {implementation.runtime,
+            {sizeof(moe_runtime_options), options.device, options.seed, options.schedule.c_str()}};
+  } catch (const MachineError& error) {
+    if (implementation.plugin.runtime != nullptr) throw;
+    throw MachineError(fmt::format(
+        "{}. To run with no GPU, build it for the simulator and give moe_plugin the runtime "
+        "moe_conform::plugin_runtime()",
+        error.what()));
+  }
+}
+
 struct LoadedPlugin {
   LoadedPlugin(const BuiltIns& built_ins, WorkerOptions given)
       : options(std::move(given)),
         implementation(load_implementation(built_ins, options.implementation)),
-        device(implementation.runtime, {sizeof(moe_runtime_options), options.device, options.seed,
-                                        options.schedule.c_str()}) {}
+        device(open_device(implementation, options)) {}
 
   WorkerOptions options;
   Implementation implementation;

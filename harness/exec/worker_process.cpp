@@ -47,7 +47,11 @@ std::pair<std::string, std::vector<std::string>> worker_command(const WorkerOpti
   const char* usual = std::getenv("MOE_CONFORM_PYTHON");
   std::string python = options.python;
   if (python.empty()) python = usual != nullptr ? usual : "python3";
-  return {python, {python, "-u", "-m", "moe_conform._worker", std::to_string(kWireVersion)}};
+  // Not with -m, which would let files in the current folder hide other modules.
+  const char* start =
+      "import sys; sys.path = [folder for folder in sys.path if folder]; "
+      "from moe_conform._worker import main; sys.exit(main())";
+  return {python, {python, "-u", "-c", start, std::to_string(kWireVersion)}};
 }
 
 pid_t spawn(const WorkerOptions& options, int socket, int memory, int log) {

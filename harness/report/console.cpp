@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 
 #include "harness/core/text.hpp"
 #include "harness/report/pace.hpp"
@@ -14,6 +15,7 @@ namespace moe {
 namespace {
 
 constexpr std::chrono::milliseconds kRedrawInterval{50};
+constexpr size_t kMostReasons = 8;
 
 void print_raw(std::string_view text, FILE* to) {
   (void)std::fwrite(text.data(), 1, text.size(), to);
@@ -114,6 +116,28 @@ void print_table(const Report& report) {
   for (const auto& row : rows) print_row(row.first, [&](size_t i) { return row.second[i]; });
 }
 
+// Shows what a green run left untested, and what to support next.
+void print_declines(const Report& report) {
+  std::map<std::string, size_t> counts;
+  for (const CaseResult& result : report.cases) {
+    if (result.status == Status::kUnsupported) ++counts[result.reason];
+  }
+  if (counts.empty() || report.cases.size() == 1) return;
+  std::vector<std::pair<std::string, size_t>> reasons(counts.begin(), counts.end());
+  std::ranges::stable_sort(reasons, std::greater(), [](const auto& one) { return one.second; });
+  print_line("");
+  print_line("Declined, and so not tested:");
+  size_t others = 0;
+  for (size_t i = 0; i < reasons.size(); ++i) {
+    if (i < kMostReasons) {
+      print_line(fmt::format("{:>7}  {}", reasons[i].second, reasons[i].first));
+    } else {
+      others += reasons[i].second;
+    }
+  }
+  if (others > 0) print_line(fmt::format("{:>7}  for other reasons", others));
+}
+
 }  // namespace
 
 void print_line(std::string_view line, FILE* to) { print_raw(printable(line) + "\n", to); }
@@ -205,6 +229,7 @@ void Console::erase_bar() const {
 void print_summary(const Report& report) {
   print_changes_between_runs(report);
   print_pace(report);
+  print_declines(report);
   print_line("");
   print_table(report);
   print_line(fmt::format("{} of {} cases in {:.1f} s{}", report.cases.size(), report.selected,

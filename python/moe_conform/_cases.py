@@ -3,10 +3,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import _core
-from ._calls import Call, Function
+from ._calls import Call
 from ._check import Arrays, Value
 from ._errors import InputError, require_pass
 from ._frameworks import Framework, FrameworkName
+from ._signatures import Function
 from ._tensors import to_ranks
 
 
@@ -41,7 +42,10 @@ class Case:
         self, arrays: FrameworkName = "torch", device: Any = "cpu", rank: int = 0
     ) -> dict[str, Any]:
         framework = Framework(arrays, device)
-        sources = self._case.tasks(self.seed)[rank].inputs
+        tasks = self._case.tasks(self.seed)
+        if not 0 <= rank < len(tasks):
+            raise InputError(f"the case has the ranks 0 to {len(tasks) - 1}, not {rank}")
+        sources = tasks[rank].inputs
         return {name: framework.stage(source).array for name, source in sources.items()}
 
     def check(self, outputs: Arrays) -> dict[str, float]:

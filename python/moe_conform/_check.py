@@ -14,7 +14,10 @@ def _to_value(name: str, given: Any) -> Value:
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise InputError(f"the attribute {name!r} is out of range: {value}")
     if not isinstance(value, Value):
-        raise InputError(f"the attribute {name!r} must be a number, a bool or a str, not {given!r}")
+        raise InputError(
+            f"the attribute {name!r} must be a number, a bool or a str, not {type(given).__name__};"
+            " an array goes in the dict of inputs"
+        )
     return value
 
 

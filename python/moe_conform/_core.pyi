@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 
 VERSION: str
 WIRE_VERSION: int
-PARAMETERS: dict[str, list[str]]
+INPUTS: dict[str, list[str]]
+ATTRIBUTES: dict[str, list[str]]
 
 class InputError(ValueError): ...
 class MachineError(RuntimeError): ...

@@ -2,6 +2,7 @@
 
 import faulthandler
 import importlib.util
+import inspect
 import os
 import sys
 import traceback
@@ -10,11 +11,12 @@ from pathlib import Path
 from types import ModuleType
 
 from . import _core
-from ._calls import Call, Signature
+from ._calls import Call
 from ._errors import InputError, MachineError, Unsupported
 from ._frameworks import Framework
 from ._gpu import Gpu
 from ._ranks import ProcessGroup
+from ._signatures import Signature, typo_hint
 
 
 def _as_text(text: str) -> str:
@@ -36,6 +38,12 @@ def _users_traceback(error: BaseException) -> str:
     )
 
 
+def _is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch has a class for that only on GPUs."""
+    on_cpu = isinstance(error, RuntimeError) and "DefaultCPUAllocator: can't allocate" in str(error)
+    return on_cpu or isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+
+
 def _import(path: Path) -> ModuleType:
     # Not under its own name, which may be that of a package that it imports.
     spec = importlib.util.spec_from_file_location("moe_conform_adapter", path)
@@ -55,11 +63,16 @@ class Adapter:
         self.name = _as_text(str(getattr(module, "NAME", path.stem)))
         self._functions = {
             operation: getattr(module, operation)
-            for operation in _core.PARAMETERS
+            for operation in _core.INPUTS
             if callable(getattr(module, operation, None))
         }
+        self._other_functions = [
+            name
+            for name, value in vars(module).items()
+            if inspect.isfunction(value) and name not in self._functions
+        ]
         if not self._functions:
-            raise InputError(f"it defines none of the functions {', '.join(_core.PARAMETERS)}")
+            raise InputError(f"it defines none of the functions {', '.join(_core.INPUTS)}")
         for operation, function in self._functions.items():
             Signature(function, operation)
         device = str(getattr(module, "DEVICE", "cpu"))
@@ -75,7 +88,8 @@ class Adapter:
 
     def stage(self, task: _core.Task) -> Call:
         if task.operation not in self._functions:
-            raise Unsupported(f"the adapter has no function {task.operation}")
+            hint = typo_hint(task.operation, self._other_functions)
+            raise Unsupported(f"the adapter has no function {task.operation}{hint}")
         call = Call(self._functions[task.operation], task, self._framework)
         self._needs_group = call.takes_ranks and (task.world_size > 1 or "torch" in sys.modules)
         return call
@@ -97,7 +111,7 @@ class Adapter:
             return _core.Status.UNSUPPORTED, _as_text(str(error)) or "no reason given"
         if isinstance(error, MachineError):
             return _core.Status.SKIPPED, _as_text(str(error))
-        if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        if _is_out_of_memory(error):
             return _core.Status.SKIPPED, f"not enough memory: {_summary(error)}"
         print(_users_traceback(error), end="", file=sys.stderr)
         try:
@@ -123,7 +137,3 @@ def main() -> int:
         sys.exit(f"{package} is from another release than this command")
     faulthandler.enable()
     return _core.serve_adapter(_load)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -83,14 +83,14 @@ std::vector<PythonTask> tasks_of(const GridCase& grid_case, uint64_t seed) {
   return tasks;
 }
 
-// Each operation's inputs and attributes.
-std::map<std::string, std::vector<std::string>> parameter_names() {
+// Each operation's inputs, or its attributes.
+template <class Parameters>
+std::map<std::string, std::vector<std::string>> names_of(Parameters Operation::* parameters) {
   std::map<std::string, std::vector<std::string>> names;
   for (const Suite& suite : catalog().suites) {
     for (const Operation* operation : suite.operations) {
       std::vector<std::string>& own = names[operation->name] = {};
-      for (const InputSpec& input : operation->inputs) own.push_back(input.name);
-      for (const Field& attribute : operation->attributes) own.push_back(attribute.name);
+      for (const auto& parameter : operation->*parameters) own.push_back(parameter.name);
     }
   }
   return names;
@@ -187,7 +187,8 @@ void bind(nb::module_& module) {
   bind_cases(module);
   module.attr("VERSION") = kVersion;
   module.attr("WIRE_VERSION") = kWireVersion;
-  module.attr("PARAMETERS") = parameter_names();
+  module.attr("INPUTS") = names_of(&Operation::inputs);
+  module.attr("ATTRIBUTES") = names_of(&Operation::attributes);
   module.def("check", check);
   module.def("serve_adapter", serve_adapter);
 }
