@@ -136,18 +136,18 @@ def test_the_current_folder_hides_no_module(tmp_path):
 def test_the_summary_counts_declined_cases_and_points_at_typos(tmp_path):
     adapter = tmp_path / "mine.py"
     adapter.write_text(
-        "ARRAYS = 'numpy'\ndef topk_select(logits, k, renormalise=0): pass\ndef combin(): pass"
+        "ARRAYS = 'numpy'\ndef topk_select(logits, k, renormalise=0): pass\ndef global_gater(): pass"
     )
     cases = [
         f"{TINY},renormalize=true",
         f"{TINY},renormalize=true,input=ties",
-        "scatter/x/op=combine,tokens=1,experts=2,k=1,hidden=1",
+        "scatter/x/op=global_gather,ranks=2,experts=2,hidden=1",
     ]
     run = call("--impl", adapter, *[f"--filter={case}" for case in cases], program=COMMAND)
     assert (
         "Declined, and so not tested:\n"
         "      2  the function does not take renormalize=True (is 'renormalise' misspelt?)\n"
-        "      1  the adapter has no function combine (is 'combin' misspelt?)\n"
+        "      1  the adapter has no function global_gather (is 'global_gater' misspelt?)\n"
     ) in run.out
 
 

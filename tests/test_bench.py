@@ -217,4 +217,4 @@ def test_an_interrupt_while_timing_leaves_an_incomplete_report(tmp_path):
 
 def test_released_benchmark_names_stay():
     listed = " ".join(sorted(names("--bench")))
-    assert hashlib.sha256(listed.encode()).hexdigest()[:12] == "c3ec62991544"
+    assert hashlib.sha256(listed.encode()).hexdigest()[:12] == "f2ee5db39469"

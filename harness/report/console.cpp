@@ -116,11 +116,14 @@ void print_table(const Report& report) {
   for (const auto& row : rows) print_row(row.first, [&](size_t i) { return row.second[i]; });
 }
 
-// Shows what a green run left untested, and what to support next.
+// Shows what a green run left untested, and what to support next. Which rank declined is no matter.
 void print_declines(const Report& report) {
   std::map<std::string, size_t> counts;
   for (const CaseResult& result : report.cases) {
-    if (result.status == Status::kUnsupported) ++counts[result.reason];
+    if (result.status != Status::kUnsupported) continue;
+    const std::string& reason = result.reason;
+    const size_t colon = reason.starts_with("rank ") ? reason.find(": ") : std::string::npos;
+    ++counts[colon == std::string::npos ? reason : reason.substr(colon + 2)];
   }
   if (counts.empty() || report.cases.size() == 1) return;
   std::vector<std::pair<std::string, size_t>> reasons(counts.begin(), counts.end());
