@@ -105,7 +105,7 @@ def test_a_sample_of_the_full_level_passes():
         ("gates", "9a69a184ced3", "daa6268f4f0f"),
         ("topk", "3a056c52bc4c", "da3385683a08"),
         ("scatter", "3da9faabc1e2", "cd93a5725eaf"),
-        ("loss", "c25ecf2c1ddc", "7edf070a4d39"),
+        ("loss", "9480b3e8b30d", "c4eabd890a6b"),
         ("batch", "1753cd0a24dc", "b46fbe8a8be4"),
     ],
 )
