@@ -36,7 +36,8 @@ if(MOE_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 if(MOE_FUZZ)
-  list(APPEND host_flags -fsanitize=fuzzer-no-link,float-cast-overflow -D_GLIBCXX_ASSERTIONS -Wno-pass-failed)
+  list(APPEND host_flags -fsanitize=fuzzer-no-link,float-cast-overflow -D_GLIBCXX_ASSERTIONS -Wno-pass-failed
+       -Wno-deprecated-declarations)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_flags}>")
 # g++ takes the sources that a translation unit includes for headers.
