@@ -136,7 +136,9 @@ def test_the_current_folder_hides_no_module(tmp_path):
 def test_the_summary_counts_declined_cases_and_points_at_typos(tmp_path):
     adapter = tmp_path / "mine.py"
     adapter.write_text(
-        "ARRAYS = 'numpy'\ndef topk_select(logits, k, renormalise=0): pass\ndef global_gater(): pass"
+        "ARRAYS = 'numpy'\n"
+        "def topk_select(logits, k, renormalise=0): pass\n"
+        "def global_gater(): pass\n"
     )
     cases = [
         f"{TINY},renormalize=true",
