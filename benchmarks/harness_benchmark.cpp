@@ -40,9 +40,9 @@ void whole_case(benchmark::State& state, const std::string& name) {
   }
 }
 
+// NOLINTBEGIN(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what is registered
 void add(const char* kind, void (*function)(benchmark::State&, const std::string&),
          const std::string& name) {
-  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns it
   benchmark::RegisterBenchmark((kind + name).c_str(), function, name)
       ->UseRealTime()
       ->Unit(benchmark::kMillisecond);
@@ -67,3 +67,4 @@ int main(int argc, char** argv) {
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
   benchmark::RunSpecifiedBenchmarks();
 }
+// NOLINTEND(clang-analyzer-cplusplus.NewDeleteLeaks)
