@@ -84,11 +84,13 @@ need_wheel() {
     --config-settings "cmake.define.MOE_WERROR=$(werror)" -w "$root/build/wheel" "$root" >&2 || exit 3
 }
 
-# install_wheel PYTHON
+# install_wheel PYTHON [WHEEL], by default the one in build/wheel.
 install_wheel() {
   local pip=("$1" -m pip install -q --disable-pip-version-check --root-user-action=ignore)
-  "${pip[@]}" --force-reinstall --no-deps "$root"/build/wheel/*.whl >&2
-  "${pip[@]}" "$root"/build/wheel/*.whl >&2 # for its requirements
+  local built=("$root"/build/wheel/*.whl)
+  local wheel=${2:-${built[0]}}
+  "${pip[@]}" --force-reinstall --no-deps "$wheel" >&2
+  "${pip[@]}" "$wheel" >&2 # for its requirements
 }
 
 # build FOLDER TARGET [CMAKE_OPTION...]

@@ -36,13 +36,8 @@ install_packages() {
     "${pip[@]}" -r "$adapters/requirements.txt" >&2 || exit 3
     cp "$adapters/requirements.txt" "$environment/requirements.txt"
   fi
-  if [[ -n ${MOE_WHEEL:-} ]]; then
-    "${pip[@]}" --force-reinstall --no-deps "$MOE_WHEEL" >&2
-    "${pip[@]}" "$MOE_WHEEL" >&2 # for its requirements
-  else
-    need_wheel
-    install_wheel "$environment/bin/python"
-  fi
+  [[ -n ${MOE_WHEEL:-} ]] || need_wheel
+  install_wheel "$environment/bin/python" "${MOE_WHEEL:-}"
 }
 
 # Left to the first case that needs it, this would outlast the timeout.

@@ -17,13 +17,14 @@ def capacity_in_tokens(
     capacity_factor: float | None,
     capacity_rule: str,
     min_capacity: int,
+    ranks: int = 1,
 ) -> int | None:
-    """The limit to configure in a gate that lacks the case's rule, or None if there is none."""
+    """An expert's limit under the case's rule, or None if there is none."""
     if capacity_factor is not None:
         capacity = {
             "per_expert": math.ceil(capacity_factor * tokens * k / experts),
             "per_batch": math.ceil(capacity_factor * tokens),
-            "per_local_expert": math.ceil(capacity_factor * tokens / experts),
+            "per_local_expert": math.ceil(capacity_factor * tokens / (experts // ranks)),
             "floor_per_expert": k * math.ceil(capacity_factor * tokens) // experts,
         }[capacity_rule]
     return None if capacity is None else max(capacity, min_capacity)

@@ -26,11 +26,9 @@ std::optional<NcclLibrary> try_load(const std::string& path, std::string& error)
   }
   int code = 0;
   reinterpret_cast<int (*)(int*)>(symbol)(&code);
-  const int major = code < 10000 ? 1000 : 10000;  // the encoding changed in 2.9
   Dl_info found{};
   dladdr(symbol, &found);
-  return NcclLibrary{handle, found.dli_fname,
-                     fmt::format("{}.{}.{}", code / major, code % major / 100, code % 100), code};
+  return NcclLibrary{handle, found.dli_fname, nccl_version_text(code), code};
 }
 
 std::vector<std::string> python_package_folders() {
@@ -49,6 +47,11 @@ std::vector<std::string> python_package_folders() {
 }
 
 }  // namespace
+
+std::string nccl_version_text(int code) {
+  const int major = code < 10000 ? 1000 : 10000;  // the encoding changed in 2.9
+  return fmt::format("{}.{}.{}", code / major, code % major / 100, code % 100);
+}
 
 NcclLibrary load_nccl(const std::string& hint) {
   std::string error;

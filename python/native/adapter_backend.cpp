@@ -3,6 +3,7 @@
 #include "harness/bench/sampler.hpp"
 #include "harness/core/errors.hpp"
 #include "harness/core/parallel.hpp"
+#include "harness/exec/nccl_library.hpp"
 #include "harness/exec/worker.hpp"
 #include "harness/ranks/staged_carrier.hpp"
 #include "python/native/gpu_runtime.hpp"
@@ -122,7 +123,7 @@ class AdapterBackend : public Backend {
     if (gpu_.is_none()) return about;
     about.gpu = device_.as_gpu();
     const int code = about.nccl_code = nb::cast<int>(gpu_.attr("nccl_version"));
-    if (code > 0) about.nccl = fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
+    if (code > 0) about.nccl = nccl_version_text(code);
     return about;
   }
 

@@ -91,7 +91,7 @@ std::string as_utf16(std::string_view text, bool big_endian) {
 
 }  // namespace
 
-std::string mutate_json(const std::string& text, std::string_view donor, Dice& dice) {
+std::string mutate_json(const std::string& text, const std::string& donor, Dice& dice) {
   const std::vector<JsonSpan> spans = find_spans(text);
   if (spans.empty() || dice.one_in(30)) return damage_bytes(text, dice);
   if (dice.one_in(100)) return as_utf16(text, dice.one_in(2));

@@ -10,7 +10,7 @@ namespace moe::fuzz {
 
 // Changes, drops, repeats or adds one value. What it adds comes from `donor`, where it had the
 // same place. A few results are damaged, or in another encoding.
-std::string mutate_json(const std::string& text, std::string_view donor, Dice& dice);
+std::string mutate_json(const std::string& text, const std::string& donor, Dice& dice);
 
 // Sets one of the fields in `object`, which lies in `text`, mostly to a value that it may have.
 std::string set_a_field(std::string_view text, std::string_view object,

@@ -29,10 +29,6 @@ std::vector<std::string> report_seeds() {
   return seeds;
 }
 
-std::string mutate_report(const std::string& text, const std::string& donor, Dice& dice) {
-  return mutate_json(text, donor, dice);
-}
-
 void check_reads_back(const Report& report) {
   write_report(scratch_path("rewritten"), report);
   try {
@@ -97,6 +93,6 @@ void use_report(const std::string& path) {
 
 }  // namespace
 
-const Target kReportTarget{"report", report_seeds, mutate_report, use_report};
+const Target kReportTarget{"report", report_seeds, mutate_json, use_report};
 
 }  // namespace moe::fuzz

@@ -12,10 +12,6 @@ std::vector<std::string> waivers_seeds() {
   return {project_file("tests/fuzz/seeds/waivers.json"), R"([{"pattern": "*", "reason": "all"}])"};
 }
 
-std::string mutate_waivers(const std::string& text, const std::string& donor, Dice& dice) {
-  return mutate_json(text, donor, dice);
-}
-
 void use_waivers(const std::string& path) {
   const std::vector<Waiver> waivers = [&] {
     const Muted warnings(stderr);
@@ -43,6 +39,6 @@ void use_waivers(const std::string& path) {
 
 }  // namespace
 
-const Target kWaiversTarget{"waivers", waivers_seeds, mutate_waivers, use_waivers};
+const Target kWaiversTarget{"waivers", waivers_seeds, mutate_json, use_waivers};
 
 }  // namespace moe::fuzz

@@ -1,7 +1,6 @@
 import torch
+from bridges import DTYPES, Outputs
 from torch import Tensor
-
-from . import DTYPES, Outputs
 
 
 def as_bytes(rows: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 import torch
 import torch.distributed as dist
+from bridges import Outputs
 from torch import Tensor
 
-from . import Outputs
 from .dispatch import as_bytes
 
 

@@ -1,21 +1,7 @@
-import math
-
 import torch
 import torch.distributed as dist
+from bridges import DTYPES, Outputs, capacity_in_tokens
 from torch import Tensor
-
-from . import DTYPES, Outputs
-
-
-def capacity_from_factor(
-    rule: str, factor: float, tokens: int, k: int, experts: int, ranks: int
-) -> int:
-    return {
-        "per_expert": math.ceil(factor * tokens * k / experts),
-        "per_batch": math.ceil(factor * tokens),
-        "per_local_expert": math.ceil(factor * tokens / (experts // ranks)),
-        "floor_per_expert": k * math.ceil(factor * tokens) // experts,
-    }[rule]
 
 
 def count_routes(ids: Tensor, experts: int) -> Tensor:
@@ -96,11 +82,11 @@ def capacity_gate(
         weights = weights / weights.sum(1, keepdim=True)
     asked = choices.masked_fill(~real[:, None], -1)
 
-    if capacity_factor is not None:
-        capacity = capacity_from_factor(capacity_rule, capacity_factor, tokens, k, experts, ranks)
+    capacity = capacity_in_tokens(
+        tokens, experts, k, capacity, capacity_factor, capacity_rule, min_capacity, ranks
+    )
     ids = asked
     if capacity is not None:
-        capacity = max(capacity, min_capacity)
         room = share_budget(count_routes(asked, experts), capacity)[choices] if shared else capacity
         ids = asked.masked_fill(places_in_queues(asked, weights, drop) >= room, -1)
     if draw is not None:

@@ -1,8 +1,7 @@
 import torch
 import torch.distributed as dist
+from bridges import Outputs
 from torch import Tensor
-
-from . import Outputs
 
 
 class Scaler:

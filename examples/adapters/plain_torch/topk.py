@@ -1,7 +1,6 @@
 import torch
+from bridges import DTYPES, Outputs
 from torch import Tensor
-
-from . import DTYPES, Outputs
 
 
 def experts_of_best_groups(keys: Tensor, groups: int, top_groups: int, group_score: str) -> Tensor:

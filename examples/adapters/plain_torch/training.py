@@ -4,10 +4,10 @@ from contextlib import nullcontext
 
 import torch
 import torch.distributed as dist
+from bridges import DTYPES, Outputs
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from . import DTYPES, Outputs
 from .optimizer import make_adam, make_sgd, moments
 from .scaler import Scaler
 
