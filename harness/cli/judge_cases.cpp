@@ -81,7 +81,7 @@ class Session {
     run_once(0, report_);
     // A whole level is too long to repeat just for the timings' sake.
     if (options_.selection.bench)
-      std::erase_if(list_.jobs, [](const Job& job) { return !job.load_fresh; });
+      std::erase_if(list_.jobs, [](const Job& job) { return !job.timed; });
     blank.selected = list_.jobs.size();
     for (int run = 1; run < options_.repeat && report_.complete() && blank.selected > 0; ++run) {
       print_line(fmt::format("run {} of {}", run + 1, options_.repeat));
@@ -238,7 +238,7 @@ class Session {
   void time_all(Report& report) const {
     std::vector<BenchCase> cases;
     for (size_t i = 0; i < list_.jobs.size(); ++i) {
-      if (list_.jobs[i].load_fresh && report.cases[i].status == Status::kPass) {
+      if (list_.jobs[i].timed && report.cases[i].status == Status::kPass) {
         cases.push_back({&list_.jobs[i], &report.cases[i], ""});
       }
     }

@@ -212,6 +212,8 @@ class Parser {
     add_field(app, Field::choice("--transport", {"auto", "nccl", "local", "mpi"}),
               "auto|nccl|local|mpi", "What carries data between ranks [auto]",
               [this](const Value& value) { options_.transport = std::get<std::string>(value); });
+    app.add_flag("--ignore-launcher", options_.ignore_launcher,
+                 "Run alone, even if mpirun, srun or torchrun started this process");
     app.add_flag_callback(
         "--no-guards", [&worker] { worker.guards = false; },
         "Exact-size buffers, for compute-sanitizer");

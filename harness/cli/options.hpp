@@ -29,6 +29,7 @@ struct Options {
   std::vector<std::string> files;
   WorkerOptions worker;  // its implementation may still be "auto"
   std::string transport = "auto";
+  bool ignore_launcher = false;
   std::optional<double> timeout_seconds;
   std::optional<int> jobs;
   int repeat = 1;

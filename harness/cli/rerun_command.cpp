@@ -29,7 +29,7 @@ std::string rerun_command(const Options& options, const Job& job, int mpi_proces
     if (worker.seed != defaults.seed) add("--seed", std::to_string(worker.seed));
     if (worker.schedule != defaults.schedule) add("--schedule", worker.schedule);
     if (options.transport != Options().transport) add("--transport", options.transport);
-    if (job.load_fresh) words.emplace_back("--bench");
+    if (job.timed) words.emplace_back("--bench");
     if (options.repeat > 1) add("--repeat", std::to_string(options.repeat));
     if (!worker.guards) words.emplace_back("--no-guards");
     if (!worker.nccl.empty()) add("--nccl", worker.nccl);

@@ -19,7 +19,7 @@ class StagedTask {
 
   // In place of `run`, any number of these.
   virtual Outcome time(const RoundRequest& request) = 0;
-  // And then this. `fresh` has other values in the same shapes.
+  // After either, this may end the task. `fresh` has other values in the same shapes.
   virtual Outcome rerun(Task fresh) = 0;
 };
 

@@ -159,7 +159,7 @@ Outcome Execution::rerun(Communicator* communicator, Task fresh) {
 Outcome Execution::collect() {
   Verdict verdict;
   Outcome outcome;
-  for (Output& output : outputs_) {
+  for (const Output& output : outputs_) {
     outcome.outputs.emplace(output.spec->name, fetch(output, verdict));
   }
   for (const Input& input : inputs_) check_input(input, verdict);
@@ -169,13 +169,12 @@ Outcome Execution::collect() {
   return outcome;
 }
 
-Tensor Execution::fetch(Output& output, Verdict& verdict) const {
+Tensor Execution::fetch(const Output& output, Verdict& verdict) const {
   Shape shape = output.spec->shape;
   if (const std::optional<int64_t> rows = output.spec->used_rows) shape[0] = *rows;
   Tensor tensor(output.dtype, shape);
   output.buffer->check_guards(verdict);
   device_.download(tensor.bytes(), output.buffer->data());
-  output.buffer.reset();
   return tensor;
 }
 

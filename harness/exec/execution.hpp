@@ -28,7 +28,7 @@ class Execution {
 
   // In place of `run`, any number of these.
   Outcome time(Communicator* communicator, const RoundRequest& request);
-  // And then this. `fresh` has other values in the same shapes.
+  // After either, this may end the task. `fresh` has other values in the same shapes.
   Outcome rerun(Communicator* communicator, Task fresh);
 
  private:
@@ -54,7 +54,7 @@ class Execution {
   void stage_outputs();
   std::unique_ptr<GuardedBuffer> allocate(std::string label, size_t bytes) const;
   void check_input(const Input& input, Verdict& verdict) const;
-  Tensor fetch(Output& output, Verdict& verdict) const;
+  Tensor fetch(const Output& output, Verdict& verdict) const;
 
   const moe_plugin& plugin_;
   const Device& device_;

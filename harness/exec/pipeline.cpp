@@ -55,8 +55,10 @@ void point_out_unwritten(const CaseData& data, Verdict& verdict) {
 bool run_implementation(const Operation& operation, const Job& job, const Executor& execute,
                         CaseData& data, Verdict& verdict, CaseResult& result) {
   for (RankData& rank : data.ranks) rank.outputs.clear();
-  GroupOutcome outcome = execute(operation, data);
+  GroupOutcome outcome = execute(operation, data, Reuse::kWorkers);
   result.transport = kTransportNames[static_cast<size_t>(outcome.transport)];
+  result.hosts = outcome.hosts;
+  result.shares_gpu = outcome.shares_gpu;
   result.status = outcome.status;
   result.reason = outcome.reason;
   result.log = outcome.log;
@@ -77,7 +79,7 @@ void compare_with_baseline(const Operation& operation, const CaseData& data,
   std::optional<CaseData> baseline =
       operation.baseline != nullptr ? operation.baseline(data) : std::nullopt;
   if (!baseline) return;
-  GroupOutcome outcome = execute(operation, *baseline);
+  GroupOutcome outcome = execute(operation, *baseline, Reuse::kWorkers);
   result.compared_with_baseline = !outcome.outputs.empty();
   outcome.verdict.extend_messages(", in the baseline run");
   verdict.merge(outcome.verdict);
@@ -120,7 +122,13 @@ void run_stages(const Catalog& catalog, const Job& job, const Executor& execute,
 
 }  // namespace
 
-Executor executor_of(WorkerGroup& workers) { return std::bind_front(&WorkerGroup::run, &workers); }
+Executor executor_of(WorkerGroup& workers) {
+  return [&workers](const Operation& operation, const CaseData& data, Reuse reuse) {
+    if (reuse == Reuse::kBuffers) return workers.rerun(operation, data);
+    if (reuse == Reuse::kNothing) workers.replace_workers();
+    return workers.run(operation, data);
+  };
+}
 
 Job job_for(const GridCase& grid_case, uint64_t seed) {
   Job job;
@@ -131,7 +139,8 @@ Job job_for(const GridCase& grid_case, uint64_t seed) {
   job.blank.parameters = grid_case.axes;
   job.footprint = grid_case.operation->footprint(grid_case.axes);
   job.load = [grid_case, seed] { return grid_case.generate(seed); };
-  if (grid_case.timed) job.load_fresh = [grid_case, seed] { return grid_case.generate(seed, 1); };
+  job.timed = grid_case.timed;
+  job.load_fresh = [grid_case, seed] { return grid_case.generate(seed, 1); };
   return job;
 }
 

@@ -15,8 +15,8 @@ struct Job {
   CaseResult blank;      // what is known before it runs
   double footprint = 0;  // bytes of tensors
   std::function<CaseData()> load;
-  std::function<CaseData()>
-      load_fresh;  // other values in the same shapes; set if it is to be timed
+  std::function<CaseData()> load_fresh;  // other values in the same shapes; none for a file
+  bool timed = false;
   std::string save_to;
   std::string saved_source;
   bool generated = false;  // from axes, which are then its parameters
@@ -24,8 +24,11 @@ struct Job {
   std::string shrunk_rerun;
 };
 
+// What a call inherits from the one before it.
+enum class Reuse : uint8_t { kNothing, kWorkers, kBuffers };
+
 // Runs an implementation on every rank of a case.
-using Executor = std::function<GroupOutcome(const Operation&, const CaseData&)>;
+using Executor = std::function<GroupOutcome(const Operation&, const CaseData&, Reuse)>;
 
 Executor executor_of(WorkerGroup& workers);
 

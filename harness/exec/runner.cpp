@@ -14,9 +14,9 @@
 namespace moe {
 namespace {
 
-// A tensor can exist at once in the supervisor, in shared memory, in the worker and on a
-// simulated device.
-constexpr double kCopiesOfEachTensor = 4;
+// A tensor can exist at once in the supervisor (for each of two calls), in shared memory, in the
+// worker and on a simulated device.
+constexpr double kCopiesOfEachTensor = 5;
 
 class Runner {
  public:

@@ -10,7 +10,7 @@
 namespace moe {
 
 // Raise this when any message changes: a Python worker may come from another build.
-inline constexpr int kWireVersion = 1;
+inline constexpr int kWireVersion = 2;
 
 // Where a worker finds its two ends.
 inline constexpr int kWorkerSocket = 3;
@@ -20,9 +20,9 @@ struct Message {
   enum class Kind : uint8_t {
     kData,    // options, a greeting, a task or an outcome, as the turn requires
     kRun,     // every rank has prepared
-    kCancel,  // some rank has not, or the timing of a task is over
+    kCancel,  // some rank has not, or the task is over
     kRound,   // time the prepared task
-    kRerun,   // run it once more as it was timed, on the inputs of the task in this message
+    kRerun,   // run it a last time in the same buffers, on the inputs of the task in this message
     kLimits,  // between tasks: measure the device
     kGroup    // a group of transfers, or what it received
   };

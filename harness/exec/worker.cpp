@@ -53,7 +53,7 @@ void serve(StagedTask& task) {
   if (!kSupervisor.send(encode(prepared)) || prepared.status != Status::kPass) return;
   while (const std::optional<Message> order = kSupervisor.receive()) {
     kSupervisor.send(encode(attempt([&] { return obey(task, *order); })));
-    if (order->kind != Message::Kind::kRound) return;
+    if (order->kind == Message::Kind::kRerun || order->kind == Message::Kind::kCancel) return;
   }
 }
 

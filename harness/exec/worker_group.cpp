@@ -174,7 +174,7 @@ void WorkerGroup::prepare(const Operation& operation, const CaseData& data, Grou
 }
 
 void WorkerGroup::carry_out(std::vector<Message> orders, GroupOutcome& result) {
-  staged_ = orders.front().kind == Message::Kind::kRound;
+  staged_ = orders.front().kind != Message::Kind::kRerun;
   RankRun run(pool_, std::move(orders), wiring_, turns_);
   run.run();
   std::vector<Outcome>& outcomes = run.outcomes();
@@ -218,6 +218,7 @@ GroupOutcome WorkerGroup::supervise(Step step) {
 }
 
 GroupOutcome WorkerGroup::run(const Operation& operation, const CaseData& data) {
+  unstage();
   return supervise([&](GroupOutcome& result) {
     prepare(operation, data, result);
     if (staged_) carry_out({world_size_, {Message::Kind::kRun, {}, {}}}, result);

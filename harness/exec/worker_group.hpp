@@ -16,6 +16,7 @@ struct GroupOutcome {
   Verdict verdict;
   std::vector<Tensors> outputs;  // a rank each; empty unless every rank finished
   std::string log;
+  std::vector<std::string> hosts;  // of each rank, under an MPI launch
   bool shares_gpu = false;
   RoundResult timed;  // of a round: each sample is the slowest rank's
 };
@@ -43,7 +44,10 @@ class WorkerGroup {
   WorkerGroup& operator=(const WorkerGroup&) = delete;
   ~WorkerGroup();
 
+  // If every rank finishes, the case stays staged, so that `rerun` may follow.
   GroupOutcome run(const Operation& operation, const CaseData& data);
+  // The next case then meets nothing that earlier calls left in a process.
+  void replace_workers() { stop_workers(true); }
 
   // For timing: a case is staged, gets rounds, and ends with a rerun on other inputs or without.
   // After any outcome but `pass`, it is no longer staged.

@@ -87,9 +87,9 @@ class Shrinker {
     }
     Job job;
     job.load = [&] { return candidate; };
-    std::optional<std::vector<Tensors>> outputs;  // of the first run; a second is the baseline's
-    const auto keep_outputs = [&](const Operation& operation, const CaseData& data) {
-      GroupOutcome outcome = execute_(operation, data);
+    std::optional<std::vector<Tensors>> outputs;  // of the first call
+    const auto keep_outputs = [&](const Operation& operation, const CaseData& data, Reuse reuse) {
+      GroupOutcome outcome = execute_(operation, data, reuse);
       if (!outputs) outputs = outcome.outputs;
       return outcome;
     };

@@ -67,6 +67,8 @@ CaseResult read_case(const JsonView& json) {
   }
   result.world_size = json.get("world_size", &JsonView::integer, result.world_size);
   result.transport = json.get("transport", &JsonView::text, result.transport);
+  json.for_items("hosts", [&](const JsonView& host) { result.hosts.push_back(host.text()); });
+  result.shares_gpu = json.get("shares_gpu", &JsonView::flag);
   result.seconds = json.get("seconds", &JsonView::number);
   json.for_members("parameters", [&](std::string_view axis, const JsonView& value) {
     read_parameter(axis, value, result.parameters);

@@ -28,6 +28,8 @@ Json to_json(const CaseResult& result, const Limits& limits) {
   json["parameters"] = to_json(result.parameters);
   json["world_size"] = result.world_size;
   json["transport"] = result.transport;
+  if (!result.hosts.empty()) json["hosts"] = result.hosts;
+  if (result.shares_gpu) json["shares_gpu"] = true;
   set_if_given(json, "input_digest", result.input_digest);
   json["outputs"] = Json::object();
   for (const auto& [name, output] : result.outputs) {

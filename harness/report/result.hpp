@@ -64,6 +64,8 @@ struct CaseResult {
   Settings parameters;
   int64_t world_size = 1;
   std::string transport = "none";
+  std::vector<std::string> hosts;  // of each rank, under an MPI launch
+  bool shares_gpu = false;         // two of its ranks were on one GPU
   std::string input_digest;
   std::map<std::string, OutputRecord> outputs;
   std::optional<bool> compared_with_baseline;  // false if that run gave no outputs

@@ -44,12 +44,7 @@ class AdapterTask : public StagedTask {
   }
 
   Outcome run() override {
-    Outcome outcome = guarded([&] { return run_once(); });
-    // After an exception in one rank, the others may be anywhere.
-    outcome.intact =
-        outcome.status != Status::kCrash && (task_.task.world_size == 1 || outcome.finished() ||
-                                             outcome.status == Status::kUnsupported);
-    return outcome;
+    return mark_if_intact(guarded([&] { return run_once(); }));
   }
 
   Outcome time(const RoundRequest& request) override {
@@ -67,14 +62,22 @@ class AdapterTask : public StagedTask {
   }
 
   Outcome rerun(Task fresh) override {
-    return guarded([&] {
+    return mark_if_intact(guarded([&] {
       task_ = PythonTask(std::move(fresh));
       call_.attr("refill")(task_);
       return run_once();
-    });
+    }));
   }
 
  private:
+  // After an exception in one rank, the others may be anywhere.
+  Outcome mark_if_intact(Outcome outcome) const {
+    outcome.intact =
+        outcome.status != Status::kCrash && (task_.task.world_size == 1 || outcome.finished() ||
+                                             outcome.status == Status::kUnsupported);
+    return outcome;
+  }
+
   // Not in `prepare`, where another rank may decline.
   void join() {
     if (std::exchange(joined_, true)) return;
