@@ -53,10 +53,13 @@ void add(const char* kind, void (*function)(benchmark::State&, const std::string
 
 int main(int argc, char** argv) {
   const std::string top8 = "topk/b/tokens=8192,experts=256,k=8,";
+  const std::string tied_gate = "gates/b/tokens=4096,experts=256,k=8,factor=1,input=";
   for (const std::string& name : std::vector<std::string>{
            top8 + "bias=small",
            top8 + "scoring=sigmoid,renormalize=true,groups=8,top_groups=4,bias=small",
            "gates/b/tokens=8192,experts=256,k=8,factor=1.25,drop=position",
+           // Ties should take under twice the time of the first of these.
+           tied_gate + "uniform", tied_gate + "equal", tied_gate + "ties", tied_gate + "tiny",
            "scatter/b/tokens=1024,experts=256,k=8,hidden=2048,dtype=bf16",
            "scatter/b/op=combine,tokens=1024,experts=256,k=8,hidden=2048,dtype=bf16",
            "loss/b/steps=2,batch=1024,classes=128,width=512,optimizer=adam"}) {

@@ -10,8 +10,8 @@ namespace {
 constexpr double kLargestUnshifted = 0x1p14;
 
 // Routers also write a sigmoid as (1 + tanh(z / 2)) / 2, whose error is absolute. Below this
-// score that form has lost most of its digits, and gets no room.
-constexpr double kLeastTanhSigmoid = 0x1p-16;
+// score that form has fewer than four bits left, and gets no room.
+constexpr double kLeastTanhSigmoid = 0x1p-20;
 
 // Within this, no f32 softmax or sigmoid is near underflow, and exp's error is below 1e-4.
 constexpr double kLargestMild = 30;

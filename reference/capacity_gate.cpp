@@ -40,8 +40,11 @@ void GateRow::find_contenders() {
   for (int64_t expert = 0; expert < z_.value.size(); ++expert) {
     if (order(expert).hi >= slot_orders_.back().lo) contenders_.push_back(expert);
   }
-  std::ranges::stable_sort(contenders_, std::greater(),
-                           [&](int64_t expert) { return scores_.relative.lo[expert]; });
+  const auto least = [&](int64_t expert) { return scores_.relative.lo[expert]; };
+  // A row of ties makes every expert a contender, and they are then in order already.
+  if (!std::ranges::is_sorted(contenders_, std::greater(), least)) {
+    std::ranges::stable_sort(contenders_, std::greater(), least);
+  }
 }
 
 bool GateRow::may_fill(int64_t expert, size_t slot) const {

@@ -6,6 +6,10 @@ namespace {
 // Below this sum of the chosen scores, an implementation's guard against 0/0 may shrink weights.
 constexpr double kLeastExactSum = 1e-12;
 
+// In f32, the share of a row's largest chosen score that key - bias may lose. A tiny score beside a
+// large bias loses all its digits that way, which is a fault and no rounding.
+constexpr double kMostLostInBias = 1.0 / 64;
+
 // Below this, ratios of scores are found from their logarithms.
 constexpr double kLeastInDouble = 1e-250;
 
@@ -66,14 +70,13 @@ std::vector<Bounded> TopkRow::group_scores() const {
 }
 
 std::vector<Bounded> TopkWeights::of(std::span<const int64_t> chosen) const {
-  std::vector<Bounded> weights;
+  const std::vector<double> recovery = recovery_errors(chosen);
+  std::vector<Bounded> weights(chosen.size());
   if (rules_.renormalize) {
-    weights = renormalized(chosen);
+    weights = renormalized(chosen, recovery);
   } else {
-    weights.resize(chosen.size());
-    std::ranges::transform(chosen, weights.begin(), [&](int64_t e) {
-      const Bounded s = scores_.full[e];
-      return s.widened(0, arithmetic_.recovery_error(s, bias_[e]));
+    std::ranges::transform(chosen, recovery, weights.begin(), [&](int64_t e, double error) {
+      return scores_.full[e].widened(0, error);
     });
   }
   if (rules_.scale == 1) return weights;
@@ -81,14 +84,24 @@ std::vector<Bounded> TopkWeights::of(std::span<const int64_t> chosen) const {
   return weights;
 }
 
-std::vector<Bounded> TopkWeights::renormalized(std::span<const int64_t> chosen) const {
-  std::vector<Bounded> parts;
-  parts.reserve(chosen.size());
-  double least_sum = 0;
-  for (const int64_t e : chosen) {
-    const double recovery = arithmetic_.recovery_error(scores_.full[e], bias_[e]);
-    parts.push_back(scores_.comparable(e).widened(0, recovery).at_least(0));
-    least_sum += std::max(scores_.full.lo[e] - recovery, 0.0);
+std::vector<double> TopkWeights::recovery_errors(std::span<const int64_t> chosen) const {
+  const bool in_f32 = arithmetic_.format().unit <= kUnit;
+  const double most =
+      in_f32 ? kMostLostInBias * scores_.full.value(chosen).abs().maxCoeff() : kInfinity;
+  std::vector<double> errors(chosen.size());
+  std::ranges::transform(chosen, errors.begin(), [&](int64_t e) {
+    return std::min(arithmetic_.recovery_error(scores_.full[e], bias_[e]), most);
+  });
+  return errors;
+}
+
+std::vector<Bounded> TopkWeights::renormalized(std::span<const int64_t> chosen,
+                                               const std::vector<double>& recovery) const {
+  std::vector<Bounded> parts(chosen.size());
+  Bounded sum;
+  for (size_t slot = 0; slot < chosen.size(); ++slot) {
+    parts[slot] = scores_.comparable(chosen[slot]).widened(0, recovery[slot]).at_least(0);
+    sum += scores_.full[chosen[slot]].widened(0, recovery[slot]).at_least(0);
   }
   const std::vector<Bounded> rests = sums_of_others(parts);
   std::vector<Bounded> weights;
@@ -96,18 +109,28 @@ std::vector<Bounded> TopkWeights::renormalized(std::span<const int64_t> chosen) 
   for (size_t slot = 0; slot < chosen.size(); ++slot) {
     Bounded weight =
         arithmetic_.share(parts[slot], rests[slot], static_cast<double>(chosen.size()));
-    if (least_sum < kLeastExactSum) {
+    if (sum.lo < kLeastExactSum) {
       weight.lo = 0;
-      weight.hi = std::min(weight.hi, most_of_tiny_sum(chosen, slot));
+      weight.hi = std::min(weight.hi, most_of_tiny_sum(chosen, recovery, slot));
+    }
+    if (rules_.renormalize_eps > 0) {
+      weight = arithmetic_.rounded(weight * epsilon_factor(sum)).at_least(0);
     }
     weights.push_back(weight);
   }
   return weights;
 }
 
+Bounded TopkWeights::epsilon_factor(const Bounded& sum) const {
+  const Bounded epsilon = arithmetic_.operand(rules_.renormalize_eps).at_least(0);
+  return {sum.value / (sum.value + epsilon.value), sum.lo / (sum.lo + epsilon.hi),
+          sum.hi / (sum.hi + epsilon.lo)};
+}
+
 // With tiny scores the general bound allows anything up to 1. But a weight grows only when other
 // scores are lost while its own survives, and underflow never takes a larger score before it.
-double TopkWeights::most_of_tiny_sum(std::span<const int64_t> chosen, size_t slot) const {
+double TopkWeights::most_of_tiny_sum(std::span<const int64_t> chosen,
+                                     const std::vector<double>& recovery, size_t slot) const {
   const Format& format = arithmetic_.format();
   const int64_t expert = chosen[slot];
   if (std::ranges::all_of(chosen,
@@ -129,21 +152,20 @@ double TopkWeights::most_of_tiny_sum(std::span<const int64_t> chosen, size_t slo
   const bool survives_underflow = own.hi >= widest.least_step() / 2;
   const bool survives_recovery =
       survives_underflow && own.hi >= widest.unit / 2 * std::abs(bias_[expert]);
-  const auto lossy = [&](int64_t e) {
-    const double recovery =
-        survives_recovery ? arithmetic_.recovery_error(scores_.full[e], bias_[e]) : 0;
-    return scores_.relative[e]
-        .widened(0, recovery + (survives_underflow ? 4 * half_step : 0))
+  const auto lossy = [&](size_t of_slot) {
+    return scores_.relative[chosen[of_slot]]
+        .widened(0, (survives_recovery ? recovery[of_slot] : 0) +
+                        (survives_underflow ? 4 * half_step : 0))
         .at_least(0);
   };
   Bounded rest;
-  for (const int64_t other : chosen) {
-    const Bounded score = scores_.relative[other];
+  for (size_t other = 0; other < chosen.size(); ++other) {
+    const Bounded score = scores_.relative[chosen[other]];
     const bool flushed =
         survives_underflow && score.lo < scores_.underflow && score.value < own.value;
-    if (other != expert && !flushed) rest += lossy(other);
+    if (other != slot && !flushed) rest += lossy(other);
   }
-  own = lossy(expert);
+  own = lossy(slot);
   return arithmetic_.share(own, rest, static_cast<double>(chosen.size())).hi;
 }
 

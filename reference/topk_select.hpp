@@ -16,6 +16,7 @@ struct TopkRules {
   double scale = 1;
   int64_t groups = 1;
   bool group_by_max = false;
+  double renormalize_eps = 0;
 };
 
 double sum_of_top_two(const Eigen::Ref<const Row>& keys);
@@ -30,8 +31,14 @@ class TopkWeights {
   std::vector<Bounded> of(std::span<const int64_t> chosen) const;
 
  private:
-  std::vector<Bounded> renormalized(std::span<const int64_t> chosen) const;
-  double most_of_tiny_sum(std::span<const int64_t> chosen, size_t slot) const;
+  // For each slot, what its score may gain or lose by being recovered as key - bias.
+  std::vector<double> recovery_errors(std::span<const int64_t> chosen) const;
+  std::vector<Bounded> renormalized(std::span<const int64_t> chosen,
+                                    const std::vector<double>& recovery) const;
+  // sum / (sum + renormalize_eps)
+  Bounded epsilon_factor(const Bounded& sum) const;
+  double most_of_tiny_sum(std::span<const int64_t> chosen, const std::vector<double>& recovery,
+                          size_t slot) const;
 
   const Arithmetic& arithmetic_;
   const TopkRules& rules_;

@@ -3,7 +3,8 @@
 import subprocess
 
 import pytest
-from support import ROOT, VARIANTS, call, environment, judge, play
+from axes import OPERATIONS, axes_of, features
+from support import ROOT, VARIANTS, call, environment, judge, names, play
 
 # The variant, its suite, the rule that must catch it, and the only features that it may take.
 MUTANTS = [
@@ -28,8 +29,8 @@ MUTANTS = [
     ("slot_policy_ignored", "gates", "drop_order", "factor drop"),
     ("padding_takes_capacity", "gates", "dropped_with_room", "factor mask"),
     ("draw_frees_capacity", "gates", "capacity_with_draw", "factor draw drop"),
-    ("noise_multiplied", "gates", "scores", "noise"),
-    ("undeclared_tf32", "gates", "scores", "factor d_model"),
+    ("noise_multiplied", "gates", "weights", "noise"),
+    ("undeclared_tf32", "gates", "weights", "factor d_model"),
     ("aux_loss_after_drop", "gates", "aux_loss", "factor"),
     ("budget_not_shared", "gates", "capacity_exceeded", "factor ranks shared"),
     ("highest_rank_first", "gates", "drop_order", "factor ranks shared drop"),
@@ -38,7 +39,7 @@ MUTANTS = [
     ("dropped_goes_to_last", "scatter", "route_of_row", ""),
     ("sums_dropped_routes", "scatter", "y", ""),
     ("loses_repeated_ids", "scatter", "route_of_row", ""),
-    ("scans_1024_experts", "scatter", "padded_total", ""),
+    ("scans_1024_experts", "scatter", "route_of_row", ""),
     ("unstable", "scatter", "stable_order", "order"),
     ("other_layout", "scatter", "x", "ranks"),
     ("idle_rank_returns_early", "scatter", "communication", "ranks"),
@@ -73,34 +74,119 @@ MUTANTS = [
 ]
 
 
-@pytest.mark.parametrize("variant", ["plain", "other_ties", "shuffled", "low_precision"])
+@pytest.mark.parametrize("variant", ["plain", "other_ties", "shuffled", "low_precision", "lean"])
 def test_a_legal_implementation_passes_every_case(variant):
     run = play(variant)
     assert [case for case in run.cases if case["status"] != "pass"] == []
     assert run.code == 0
 
 
-SIZES = "tokens experts k hidden most_rows steps batch outputs classes width size accumulation"
-DATA = "op input load ignored overflows position uneven lr"
+def play_with_features(variant, supported, *selection, takes=lambda axes: True):
+    """Runs only the cases that an implementation with just these features would not decline."""
+    accepted = [
+        name
+        for name in names(*selection)
+        if features(name) <= set(supported.split()) and takes(axes_of(name))
+    ]
+    return play(variant, *(f"--filter={name}" for name in accepted))
 
 
-def features(case):
-    """The axes for which a small implementation would decline the case."""
-    axes = {setting.split("=")[0] for setting in case["name"].split("/")[2].split(",")}
-    return axes.difference(SIZES.split(), DATA.split())
+def is_small(axes):
+    return all(int(axes.get(size, 0)) <= 4096 for size in ("tokens", "batch", "most_rows"))
 
 
 @pytest.mark.parametrize(("variant", "suite", "rule", "supported"), MUTANTS)
 def test_a_mutant_is_caught_even_if_it_supports_little(variant, suite, rule, supported):
-    run = play(variant, "--suite", suite)
+    run = play_with_features(variant, supported, "--suite", suite, takes=is_small)
     assert run.code == 1
-    assert rule in {
-        failure["rule"]
-        for case in run.cases
-        if features(case) <= set(supported.split())
-        for failure in case.get("failures", [])
-    }
+    assert rule in run.rules
     assert set(run.statuses) == {"pass", "fail"}
+
+
+def has_power_of_two_experts(axes):
+    return int(axes["experts"]).bit_count() == 1
+
+
+@pytest.mark.parametrize(
+    ("variant", "suite", "rule", "supported", "takes"),
+    [
+        (
+            "weights_lost_in_the_bias",
+            "topk",
+            "weights",
+            "scoring bias renormalize scale groups top_groups",
+            lambda axes: axes.get("scoring") == "sigmoid" and {"bias", "groups"} <= set(axes),
+        ),
+        (
+            "padding_beats_nan",
+            "topk",
+            "ids_in_range",
+            "scoring",
+            lambda axes: has_power_of_two_experts(axes) and is_small(axes),
+        ),
+        (
+            "sorts_13000_tokens",
+            "scatter",
+            "route_of_row",
+            "align",
+            lambda axes: "align" in axes and "hidden" not in axes,
+        ),
+        ("returns_without_rows", "scatter", "y", "", lambda axes: axes.get("op") == "combine"),
+        ("mean_of_nothing", "loss", "losses", "", is_small),
+        ("sample_index_of_16_bits", "loss", "gradient", "", lambda axes: "op" not in axes),
+        ("peer_mask_of_32_bits", "scatter", "communication", "ranks", is_small),
+        ("reuses_counts", "scatter", "second_call", "ranks", lambda axes: axes.get("ranks") == "2"),
+    ],
+)
+def test_a_mutant_is_caught_in_the_shapes_it_takes(variant, suite, rule, supported, takes):
+    run = play_with_features(variant, supported, "--suite", suite, takes=takes)
+    assert rule in run.rules
+    assert set(run.statuses) == {"pass", "fail"}
+
+
+@pytest.mark.parametrize(
+    ("variant", "family"), [("work_on_grid_y", "thresholds"), ("launches_empty_grid", "empty")]
+)
+def test_a_launch_that_cannot_start_is_caught_in_every_operation(variant, family):
+    run = play_with_features(variant, "ranks", "--filter", f"*/{family}/*")
+    failed = {case["operation"] for case in run.cases if case["status"] == "fail"}
+    assert failed == OPERATIONS
+
+
+def failing_designs(run):
+    return {case["parameters"]["input"] for case in run.cases if case["status"] != "pass"}
+
+
+def test_a_sigmoid_from_tanh_fails_only_where_scores_are_tiny():
+    run = play("tanh_sigmoid", "--filter", "topk/*scoring=sigmoid*")
+    assert "small_scores" in failing_designs(run)
+    assert failing_designs(run) <= {"small_scores", "underflow", "huge"}
+
+
+def test_a_fused_exp2_fails_only_on_huge_logits():
+    run = play("fused_exp2", "--suite", "topk")
+    assert failing_designs(run) == {"huge"}
+
+
+@pytest.mark.parametrize("epsilon", ["1e-6", "1e-9"])
+def test_a_guard_against_zero_over_zero_is_suggested_and_can_be_declared(epsilon):
+    variant = f"epsilon_of_{epsilon}"
+    cases = names("--filter", "topk/*renormalize=true*")
+    failed = [
+        case for case in play(variant, *(f"--filter={name}" for name in cases)).cases
+        if case["status"] != "pass"
+    ]  # fmt: skip
+    hints = [case["failures"][0]["message"].partition("renormalize_eps=")[2] for case in failed]
+    assert failed
+    assert {float(hint) for hint in hints} == {float(epsilon)}
+
+    declared = [f"--filter={name},renormalize_eps={epsilon}" for name in cases]
+    assert set(play(variant, *declared).statuses) == {"pass"}
+    assert set(play("low_precision", *declared).statuses) == {"pass"}
+    assert set(judge("--impl", "cuda-sim", *declared).statuses) == {"pass"}
+    # It is a rule, and no tolerance.
+    assert "weights" in play("large_epsilon", *declared).rules
+    assert "weights" in play("bias_in_weights", *declared).rules
 
 
 def test_the_highest_index_fails_only_the_strict_contract():

@@ -20,6 +20,7 @@ class RandomStream {
   RandomStream fork(std::string_view name) const;
   // For values that decide a tensor's shape, which a salt must not change.
   RandomStream unsalted() const { return RandomStream(key_); }
+  uint32_t salt() const { return salt_; }
 
   uint32_t bits(int64_t index) {
     const uint64_t block = static_cast<uint64_t>(index) / 4;

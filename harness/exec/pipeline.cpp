@@ -5,6 +5,7 @@
 #include "harness/core/errors.hpp"
 #include "harness/core/text.hpp"
 #include "harness/exec/execution.hpp"
+#include "harness/exec/second_call.hpp"
 
 namespace moe {
 namespace {
@@ -112,7 +113,11 @@ void run_stages(const Catalog& catalog, const Job& job, const Executor& execute,
     operation.judge(data, verdict);
   } else if (run_implementation(operation, job, execute, data, verdict, result)) {
     operation.judge(data, verdict);
-    if (!verdict.passed()) point_out_unwritten(data, verdict);
+    if (verdict.passed()) {
+      check_second_call(operation, job, data, execute, verdict, result);
+    } else {
+      point_out_unwritten(data, verdict);
+    }
     compare_with_baseline(operation, data, execute, verdict, result);
   }
   record_outputs(data, verdict, result);

@@ -158,23 +158,32 @@ class Shrinker {
   bool impatient_ = false;
 };
 
+Shrunk save_shrunk(const Catalog& catalog, const Job& job, const Shrinker& shrinker,
+                   bool finished) {
+  CaseData smallest = shrinker.smallest();
+  smallest.notes["source"] = job.saved_source;
+  write_case_file(job.shrink_to, smallest);
+  std::vector<std::string> lines{shrinker.describe_cuts() +
+                                 (finished ? "" : "; stopped early, see --shrink-time")};
+  std::ranges::move(list_case(catalog.operation(smallest.operation), smallest),
+                    std::back_inserter(lines));
+  std::ranges::move(explain_causes(shrinker.result()), std::back_inserter(lines));
+  return {job.shrink_to, job.shrunk_rerun, join(lines, "\n  ")};
+}
+
 }  // namespace
 
 Shrunk shrink(const Catalog& catalog, const Job& job, const CaseResult& failed,
               const Executor& execute, double seconds) {
   try {
-    Shrinker shrinker(catalog, execute, failed, job.load(), seconds);
-    const bool finished = shrinker.run();
-    if (!shrinker.repeats()) return {"", "", "not shrunk: it was not seen to fail alike again"};
-    CaseData smallest = shrinker.smallest();
-    smallest.notes["source"] = job.saved_source;
-    write_case_file(job.shrink_to, smallest);
-    std::vector<std::string> lines{shrinker.describe_cuts() +
-                                   (finished ? "" : "; stopped early, see --shrink-time")};
-    std::ranges::move(list_case(catalog.operation(smallest.operation), smallest),
-                      std::back_inserter(lines));
-    std::ranges::move(explain_causes(shrinker.result()), std::back_inserter(lines));
-    return {job.shrink_to, job.shrunk_rerun, join(lines, "\n  ")};
+    // The failure may be of the second call's inputs.
+    for (const auto& load : {job.load, job.load_fresh}) {
+      if (!load) break;
+      Shrinker shrinker(catalog, execute, failed, load(), seconds);
+      const bool finished = shrinker.run();
+      if (shrinker.repeats()) return save_shrunk(catalog, job, shrinker, finished);
+    }
+    return {"", "", "not shrunk: it was not seen to fail alike again"};
   } catch (const InputError& error) {
     return {"", "", fmt::format("not shrunk: {}", error.what())};
   } catch (const Interrupted&) {

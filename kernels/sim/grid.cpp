@@ -61,14 +61,21 @@ class GridRunner {
     return error_;
   }
 
-  uint64_t collective(const Warp::Request& request) {
+  uint64_t collective(Collective kind, uint32_t mask, uint64_t value, int source, Site site) {
     const int lane = running_ % kWarpSize;
     Warp& warp = warps_[running_ / kWarpSize];
-    if ((request.mask >> lane & 1U) == 0) {
-      fail("a lane is not in the mask of its own warp collective", request.site);
-    }
-    work_done.warp_collectives += lane == std::countr_zero(request.mask & warp.alive) ? 1 : 0;
-    warp.requests[lane] = request;
+    if ((mask >> lane & 1U) == 0)
+      fail("a lane is not in the mask of its own warp collective", site);
+    work_done.warp_collectives += lane == std::countr_zero(mask & warp.alive) ? 1 : 0;
+    // Field by field: copying a struct that was just built stalls the processor, and this is the
+    // simulator's hottest path.
+    Warp::Request& request = warp.requests[lane];
+    request.kind = kind;
+    request.mask = mask;
+    request.source = source;
+    request.value = value;
+    request.site.file = site.file;
+    request.site.line = site.line;
     warp.in_collective |= 1U << lane;
     warp.try_complete(lane);
     yield();
@@ -216,7 +223,7 @@ std::string run_grid(const LaunchShape& shape, Schedule schedule,
 }
 
 uint64_t warp_collective(Collective kind, uint32_t mask, uint64_t value, int source, Site site) {
-  return GridRunner::active->collective({kind, mask, source, value, site});
+  return GridRunner::active->collective(kind, mask, value, source, site);
 }
 
 void block_barrier(Site site) { GridRunner::active->barrier(site); }

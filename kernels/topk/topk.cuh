@@ -17,6 +17,7 @@ struct Topk {
   Scoring scoring;
   float softcap;
   bool renormalize;
+  float renormalize_eps;
   float scale;
   int groups;
   int top_groups;
@@ -41,7 +42,7 @@ struct Topk {
 
   __device__ __forceinline__ float weight(float score, float chosen_sum) const {
     if (!renormalize) return score * scale;
-    return chosen_sum > 0 ? score / chosen_sum * scale : 0.0F;
+    return chosen_sum > 0 ? score / (chosen_sum + renormalize_eps) * scale : 0.0F;
   }
 
   // Replaces the logits of a WarpRow by their scores.

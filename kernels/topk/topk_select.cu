@@ -17,6 +17,7 @@ Topk read_problem(const moe_call& call) {
   p.scoring = choice<Scoring>(call, "scoring", {"softmax", "sigmoid", "identity"});
   p.softcap = single(call, "softcap");
   p.renormalize = small_integer(call, "renormalize") != 0;
+  p.renormalize_eps = single(call, "renormalize_eps");
   p.scale = single(call, "scale");
   p.groups = small_integer(call, "groups");
   p.top_groups = static_cast<int>(moe_integer(&call, "top_groups", p.groups));

@@ -78,8 +78,10 @@ double footprint(const Settings& axes) {
   const auto experts = static_cast<double>(axes.integer("experts"));
   const auto width = static_cast<double>(axes.has("d_model") ? axes.integer("d_model") : 0);
   const auto tokens = static_cast<double>(axes.integer("tokens"));
+  // The check keeps a record of each token that has a dropped route.
+  const double record = 24 + 6 * static_cast<double>(axes.integer("k"));
   return static_cast<double>(axes.integer("ranks")) * 4 *
-         (tokens * (4 * experts + width) + 2 * experts * width);
+         (tokens * (4 * experts + width + record) + 2 * experts * width);
 }
 
 void check_shapes(const CaseData& data, size_t rank) {

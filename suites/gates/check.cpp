@@ -113,17 +113,40 @@ class Budget {
   std::vector<std::vector<int64_t>> options_;  // for each size of batch
 };
 
+// Only a full expert drops a route, unless there is a draw. The ranks share one budget.
+std::vector<bool> experts_that_may_drop(const CaseData& data, size_t first_rank, size_t ranks) {
+  const int64_t experts = shape_of(data.ranks[first_rank].inputs).experts;
+  std::vector<int64_t> kept(experts);
+  int64_t least_capacity = reference::kUnlimited;
+  for (const RankData& rank : std::span(data.ranks).subspan(first_rank, ranks)) {
+    const std::vector<int64_t> legal = reference::legal_capacities(
+        capacity_rules(data.attributes, experts), shape_of(rank.inputs).tokens);
+    least_capacity =
+        rank.inputs.contains("draw") ? 0 : std::min(least_capacity, std::ranges::min(legal));
+    const Tensor& ids = rank.outputs.at("ids");
+    for (int64_t route = 0; route < ids.size(); ++route) {
+      if (const int64_t id = ids.integer(route); id >= 0 && id < experts) ++kept[id];
+    }
+  }
+  std::vector<bool> may_drop(experts);
+  for (int64_t e = 0; e < experts; ++e) may_drop[e] = kept[e] >= least_capacity;
+  return may_drop;
+}
+
 }  // namespace
 
 void judge(const CaseData& data, Verdict& verdict) {
+  const size_t ranks_a_budget = data.attributes.flag("shared") ? data.ranks.size() : 1;
+  MemoryBudget memory("to hold the experts that dropped routes may hide");
   std::vector<RankRoutes> routes;
+  std::vector<bool> may_drop;
   int64_t earlier_tokens = 0;
   for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
-    routes.push_back(check_tokens(data, rank, earlier_tokens, verdict));
+    if (rank % ranks_a_budget == 0) may_drop = experts_that_may_drop(data, rank, ranks_a_budget);
+    routes.push_back(check_tokens(data, rank, earlier_tokens, may_drop, memory, verdict));
     check_z_loss(data, rank, routes.back(), verdict);
     earlier_tokens += shape_of(data.ranks[rank].inputs).tokens;
   }
-  const size_t ranks_a_budget = data.attributes.flag("shared") ? routes.size() : 1;
   for (size_t first = 0; first < routes.size(); first += ranks_a_budget) {
     const std::span<const RankRoutes> sharing(&routes[first], ranks_a_budget);
     const Budget budget(data, first, sharing, verdict);

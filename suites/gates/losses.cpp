@@ -16,6 +16,10 @@ using reference::Bounded;
 constexpr size_t kMostRanges = 2048;
 constexpr int kMostStepsForAToken = 2048;
 
+// The steps of all tokens together, so that a batch full of ties takes no longer than another.
+constexpr int kStepsAtFirst = 16 * kMostStepsForAToken;
+constexpr int kStepsAddedByAToken = 8;
+
 // Disjoint ranges in ascending order. Each `value` is one sum that the range holds.
 using Ranges = std::vector<Bounded>;
 
@@ -47,11 +51,34 @@ class HiddenSums {
         counted_slots_(counted_slots),
         taken_(token.contenders.size()) {}
 
-  Ranges find() {
-    extend(0, 0, {});
-    if (steps_ > kMostStepsForAToken) sums_ = {between_extremes()};
-    join_overlapping(sums_);
-    return sums_;
+  // Spends some of `steps_left`, and gives one range for all sums if they do not suffice.
+  Ranges find(int& steps_left) {
+    std::vector<double> lo;
+    std::vector<double> hi;
+    for (const Contender& contender : token_.contenders) {
+      if (contender.shown || !queues_.may_hide(token_, contender, token_.slots.size() - 1)) {
+        continue;
+      }
+      lo.push_back(totals_[contender.expert].lo);
+      hi.push_back(totals_[contender.expert].hi);
+    }
+    const auto hidden =
+        std::ranges::count(std::span(token_.slots).first(counted_slots_), TokenRoutes::kHidden);
+    // With as many experts as slots, every order gives the same sum.
+    if (hidden > 0 && std::ssize(lo) > hidden) {
+      most_steps_ = std::min(steps_left, kMostStepsForAToken);
+      extend(0, 0, {});
+      steps_left -= std::min(steps_, most_steps_);
+      if (steps_ <= most_steps_) {
+        join_overlapping(sums_);
+        return sums_;
+      }
+    }
+    std::ranges::nth_element(lo, lo.begin() + hidden);
+    std::ranges::nth_element(hi, hi.begin() + hidden, std::greater());
+    const double least = std::accumulate(lo.begin(), lo.begin() + hidden, 0.0);
+    const double most = std::accumulate(hi.begin(), hi.begin() + hidden, 0.0);
+    return {{(least + most) / 2, least, most}};
   }
 
  private:
@@ -63,7 +90,7 @@ class HiddenSums {
     const size_t first = hidden ? strongest : static_cast<size_t>(token_.slots[slot]);
     const size_t end = hidden ? taken_.size() : first + 1;
     bool branched = false;
-    for (size_t i = first; i < end && steps_ <= kMostStepsForAToken; ++i) {
+    for (size_t i = first; i < end && steps_ <= most_steps_; ++i) {
       const Contender& contender = token_.contenders[i];
       if (taken_[i] || contender.hi < token_.contenders[strongest].lo) continue;
       if (hidden && (!token_.may_take(i, slot) || !queues_.may_hide(token_, contender, slot))) {
@@ -77,26 +104,6 @@ class HiddenSums {
     }
   }
 
-  Bounded between_extremes() const {
-    const auto count = std::count(token_.slots.begin(),
-                                  token_.slots.begin() + static_cast<ptrdiff_t>(counted_slots_),
-                                  TokenRoutes::kHidden);
-    std::vector<double> lo;
-    std::vector<double> hi;
-    for (const Contender& contender : token_.contenders) {
-      if (contender.shown || !queues_.may_hide(token_, contender, token_.slots.size() - 1)) {
-        continue;
-      }
-      lo.push_back(totals_[contender.expert].lo);
-      hi.push_back(totals_[contender.expert].hi);
-    }
-    std::ranges::sort(lo);
-    std::ranges::sort(hi, std::greater());
-    const double least = std::accumulate(lo.begin(), lo.begin() + count, 0.0);
-    const double most = std::accumulate(hi.begin(), hi.begin() + count, 0.0);
-    return {(least + most) / 2, least, most};
-  }
-
   const TokenRoutes& token_;
   const Queues& queues_;
   const std::vector<Bounded>& totals_;
@@ -104,6 +111,7 @@ class HiddenSums {
   std::vector<bool> taken_;
   Ranges sums_;
   int steps_ = 0;
+  int most_steps_ = 0;
 };
 
 // Every sum that some choice of the hidden experts gives, each with its bound.
@@ -116,10 +124,12 @@ Ranges possible_sums(const RankRoutes& routes, const Queues& queues, AuxLoss kin
   }
   if (kind == AuxLoss::kKept) return {certain};
   std::vector<Ranges> choices;
+  int steps_left = kStepsAtFirst;
   for (const TokenRoutes& token : routes.open_tokens) {
+    steps_left = std::min(steps_left + kStepsAddedByAToken, kStepsAtFirst);
     Ranges sums =
         HiddenSums(token, queues, routes.probability_sums, kind == AuxLoss::kFirstChoice ? 1 : k)
-            .find();
+            .find(steps_left);
     if (sums.size() == 1) {
       certain += sums.front();
     } else {
@@ -148,8 +158,9 @@ bool choice_changes_aux_loss(const CaseData& data, size_t rank, const RankRoutes
                              const Queues& queues, const TokenRoutes& token) {
   const auto kind = chosen<AuxLoss>(data.attributes, aux_loss_field());
   const size_t counted = kind == AuxLoss::kFirstChoice ? 1 : token.slots.size();
+  int steps_left = kMostStepsForAToken;
   return kind != AuxLoss::kKept && data.ranks[rank].outputs.contains("aux_loss") &&
-         HiddenSums(token, queues, routes.probability_sums, counted).find().size() > 1;
+         HiddenSums(token, queues, routes.probability_sums, counted).find(steps_left).size() > 1;
 }
 
 void check_z_loss(const CaseData& data, size_t rank, const RankRoutes& routes, Verdict& verdict) {

@@ -24,7 +24,8 @@ std::string weight_rule(Weighting weighting) {
 
 class TokenCheck {
  public:
-  TokenCheck(const CaseData& data, size_t rank, int64_t first_turn, Verdict& verdict)
+  TokenCheck(const CaseData& data, size_t rank, int64_t first_turn,
+             const std::vector<bool>& may_drop, MemoryBudget& memory, Verdict& verdict)
       : inputs_(data.ranks[rank].inputs),
         shape_(shape_of(inputs_)),
         k_(data.attributes.integer("k")),
@@ -34,6 +35,8 @@ class TokenCheck {
         logits_(arithmetic_, inputs_, data.attributes.real("noise_eps")),
         draw_(find(inputs_, "draw")),
         first_turn_(first_turn),
+        may_drop_(may_drop),
+        memory_(memory),
         rank_place_(Place::on_rank(data, rank)),
         verdict_(verdict),
         ids_(data.ranks[rank].outputs.at("ids"), shape_.experts, true),
@@ -98,13 +101,36 @@ class TokenCheck {
       if (token->slots[slot] != TokenRoutes::kHidden) check_kept_route(row, *token, slot);
     }
     if (std::ranges::count(token->slots, TokenRoutes::kHidden) == 0) return;
+    keep_contenders_that_matter(*token);
     for (Contender& contender : token->contenders) {
       if (contender.shown) continue;
       const Bounded merit = as_compared(row.hidden_merit(contender.expert));
       contender.turn = turn_of(merit);
       contender.draw_may_drop = draw_ != nullptr && 2 * merit.lo < draw().hi;
     }
+    memory_.take(2 * sizeof(TokenRoutes) + token->contenders.size() * sizeof(Contender));
     routes_.open_tokens.push_back(std::move(*token));
+  }
+
+  // In a row of ties every expert is a contender. One that can have dropped no route fills no
+  // hidden slot; it can only stand in a weaker one's way, and the strongest such does that for all.
+  void keep_contenders_that_matter(TokenRoutes& token) const {
+    const std::vector<int> freely = token.fill_freely();  // these explain a wrong drop
+    const int last_chosen = std::ranges::max(freely);
+    std::vector<Contender> kept;
+    bool has_blocker = false;
+    for (int i = 0; i < std::ssize(token.contenders); ++i) {
+      const Contender& contender = token.contenders[i];
+      if (contender.shown) {
+        token.slots[ids_.slot_of(contender.expert)] = static_cast<int>(kept.size());
+      } else if (!may_drop_[contender.expert] && std::exchange(has_blocker, true) &&
+                 (i > last_chosen || std::ranges::count(freely, i) == 0)) {
+        continue;
+      }
+      kept.push_back(contender);
+    }
+    kept.shrink_to_fit();
+    token.contenders = std::move(kept);
   }
 
   void check_scores(const GateRow& row, FloatOutput& scores) const {
@@ -122,6 +148,7 @@ class TokenCheck {
                       std::vector<int>(k_, TokenRoutes::kHidden),
                       drop_ == "slot" ? static_cast<double>(shape_.tokens) : 0,
                       {}};
+    token.contenders.reserve(row.contenders().size());
     for (const int64_t expert : row.contenders()) {
       const int64_t slot = ids_.slot_of(expert);
       if (slot >= 0) token.slots[slot] = static_cast<int>(token.contenders.size());
@@ -231,6 +258,8 @@ class TokenCheck {
   LogitRows logits_;
   const Tensor* draw_;
   int64_t first_turn_;
+  const std::vector<bool>& may_drop_;
+  MemoryBudget& memory_;
   Place rank_place_;
   Verdict& verdict_;
   IdRows ids_;
@@ -259,15 +288,19 @@ void append_later_tokens(RankRoutes& all, RankRoutes later) {
 
 }  // namespace
 
-RankRoutes check_tokens(const CaseData& data, size_t rank, int64_t first_turn, Verdict& verdict) {
+RankRoutes check_tokens(const CaseData& data, size_t rank, int64_t first_turn,
+                        const std::vector<bool>& may_drop, MemoryBudget& memory, Verdict& verdict) {
   const GateShape shape = shape_of(data.ranks[rank].inputs);
   // Each chunk keeps a table of the experts, so it gets at least 128 tokens.
   const Chunks chunks(shape.tokens, std::clamp<int64_t>(shape.experts, 128, 1024));
-  if (chunks.count() <= 1) return TokenCheck(data, rank, first_turn, verdict).run(0, shape.tokens);
+  const auto check = [&](int64_t first, int64_t end, Verdict& part) {
+    return TokenCheck(data, rank, first_turn, may_drop, memory, part).run(first, end);
+  };
+  if (chunks.count() <= 1) return check(0, shape.tokens, verdict);
   std::vector<RankRoutes> parts(chunks.count());
   std::vector<Verdict> verdicts(chunks.count());
   chunks.run([&](int64_t chunk, int64_t first, int64_t end) {
-    parts[chunk] = TokenCheck(data, rank, first_turn, verdicts[chunk]).run(first, end);
+    parts[chunk] = check(first, end, verdicts[chunk]);
   });
   for (const Verdict& part : verdicts) verdict.merge(part);
   for (RankRoutes& part : std::span(parts).subspan(1))

@@ -7,6 +7,7 @@
 
 #include "reference/interval.hpp"
 #include "suites/common/judging.hpp"
+#include "suites/common/memory_budget.hpp"
 
 namespace moe::gates {
 
@@ -109,7 +110,8 @@ struct RankRoutes {
 };
 
 // Checks all that concerns one token alone: its choice, weights, scores and draw. `first_turn` is
-// the number of tokens on lower ranks.
-RankRoutes check_tokens(const CaseData& data, size_t rank, int64_t first_turn, Verdict& verdict);
+// the number of tokens on lower ranks. `may_drop` says which experts could have dropped a route.
+RankRoutes check_tokens(const CaseData& data, size_t rank, int64_t first_turn,
+                        const std::vector<bool>& may_drop, MemoryBudget& memory, Verdict& verdict);
 
 }  // namespace moe::gates

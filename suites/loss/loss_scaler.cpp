@@ -33,10 +33,11 @@ CaseData generate_gradients(const Settings& axes, const RandomStream& random) {
   for (int64_t rank = 0; rank < ranks; ++rank) {
     RandomStream values = random.fork(fmt::format("rank{}", rank));
     const double top = format_of(dtype).largest;
-    Tensor gradients = generate(dtype, {axes.integer("steps"), size}, [&](int64_t s, int64_t i) {
-      return largest ? top : values.bell(s * size + i);
-    });
-    for (int64_t step = 0; size > 0 && step < axes.integer("steps"); ++step) {
+    const int64_t own_size = axes.flag("idle_rank") && rank == 0 ? 0 : size;
+    Tensor gradients =
+        generate(dtype, {axes.integer("steps"), own_size},
+                 [&](int64_t s, int64_t i) { return largest ? top : values.bell(s * size + i); });
+    for (int64_t step = 0; own_size > 0 && step < axes.integer("steps"); ++step) {
       const int64_t place = last ? ranks * size - 1 : places.below(step, ranks * size);
       if (!overflows(axes.text("overflows"), step, steps) || place / size != rank) continue;
       gradients.set(step * size + place % size, spoilers[step % 3]);
@@ -118,13 +119,13 @@ const Operation& loss_scaler() {
       .name = "loss_scaler",
       .attributes = concatenate(train::scaler_attributes(), {ranks_field()}),
       .inputs = {{"gradients"}},
-      .axes =
-          concatenate({Field::integer("steps", 0, train::kMaxSteps).mandatory(),
-                       Field::integer("size", 0, kMaxTokens).mandatory(), float_dtype_axis("dtype"),
-                       Field::choice("input", {"normal", "largest"}),
-                       Field::choice("overflows", {"random", "none", "all", "bursts", "alternate"}),
-                       Field::choice("position", {"random", "last"}), layout_axis("memory")},
-                      concatenate(train::scaler_attributes(), {ranks_field()})),
+      .axes = concatenate(
+          {Field::integer("steps", 0, train::kMaxSteps).mandatory(),
+           Field::integer("size", 0, kMaxTokens).mandatory(), float_dtype_axis("dtype"),
+           Field::choice("input", {"normal", "largest"}),
+           Field::choice("overflows", {"random", "none", "all", "bursts", "alternate"}),
+           Field::choice("position", {"random", "last"}), layout_axis("memory")},
+          concatenate(train::scaler_attributes(), {ranks_field(), Field::flag("idle_rank")})),
       .how_axes = {"memory"},
       .check_axes =
           [](const Settings& axes) {

@@ -31,7 +31,11 @@ CaseData generate_combine(const Settings& axes, const RandomStream& random) {
   const int64_t hidden = axes.integer("hidden");
   const Shape routes{axes.integer("tokens"), k};
   const bool cancelling = axes.text("input") == "cancelling";
-  const Indices ids = design_ids(axes, axes.integer("experts"), random.fork("ids").unsalted());
+  Indices ids = design_ids(axes, axes.integer("experts"), random.fork("ids").unsalted());
+  // A salt hands the same routes to other tokens, which keeps the number of rows.
+  if (ids.size() > 0) {
+    std::rotate(ids.begin(), ids.begin() + random.salt() * k % ids.size(), ids.end());
+  }
   const reference::Permutation order(ids, axes.integer("experts"), axes.integer("align"));
   Indices row_of_route = Indices::Constant(ids.size(), -1);
   for (int64_t row = 0; row < order.rows(); ++row) {
@@ -49,11 +53,11 @@ CaseData generate_combine(const Settings& axes, const RandomStream& random) {
     if (ids[token * k + slot] < 0) return std::nan("");
     return cancelling ? 1 : 1.25 * weights.uniform(token * k + slot) - 0.25;
   };
+  const int64_t rows = order.rows() + (axes.flag("spare_row") ? 1 : 0);
   CaseData data;
   data.attributes = attributes_among(axes, combine().attributes);
   data.ranks.emplace_back().inputs = {
-      {"rows",
-       generate_in_chunks(parse_dtype(axes.text("dtype")), {order.rows() + 1, hidden}, element)},
+      {"rows", generate_in_chunks(parse_dtype(axes.text("dtype")), {rows, hidden}, element)},
       {"row_of_route", index_tensor(parse_dtype(axes.text("index_dtype")), routes, row_of_route)},
       {"weights", generate(parse_dtype(axes.text("weight_dtype")), routes, weight)}};
   apply_layout(axes.text("memory"), data);
@@ -169,10 +173,11 @@ const Operation& combine() {
       .name = "combine",
       .attributes = {compute_field(), ranks_field()},
       .inputs = {{"rows"}, {"row_of_route", DTypeClass::kInteger}, {"weights"}},
-      .axes = {tokens_axis(), experts_axis(), k_field(), hidden_axis().mandatory(),
+      .axes = {tokens_axis(), experts_axis(), routes_axis(), hidden_axis().mandatory(),
                Field::integer("align", 1, 65536).by_default(1), compute_field(), route_load_axis(),
                float_dtype_axis("dtype"), float_dtype_axis("weight_dtype"), index_dtype_axis("i32"),
-               layout_axis("memory"), Field::choice("input", {"uniform", "cancelling"})},
+               layout_axis("memory"), Field::choice("input", {"uniform", "cancelling"}),
+               Field::flag("spare_row", true)},
       .how_axes = {"memory"},
       .check_axes = check_combine_axes,
       .footprint = combine_footprint,

@@ -53,9 +53,21 @@ Counts design_counts(const Settings& axes, RandomStream random) {
       });
 }
 
+// Other counts, under which every rank's input has as many rows as before: a scatter's rows go to
+// other owners, and a gather's to other sources.
+Counts rotated(const Counts& counts, bool gathers, int64_t steps) {
+  const int64_t ranks = counts.rows();
+  const int64_t each = counts.cols() / ranks;
+  return Counts::NullaryExpr(ranks, counts.cols(), [&](Eigen::Index source, Eigen::Index expert) {
+    const int64_t owner = (expert / each + (gathers ? 0 : steps)) % ranks;
+    return counts((source + (gathers ? steps : 0)) % ranks, owner * each + (expert + steps) % each);
+  });
+}
+
 template <bool kGather>
 CaseData generate_exchange(const Settings& axes, const RandomStream& random) {
-  const Counts counts = design_counts(axes, random.fork("counts").unsalted());
+  const Counts counts =
+      rotated(design_counts(axes, random.fork("counts").unsalted()), kGather, random.salt());
   const DType index = parse_dtype(axes.text("index_dtype"));
   CaseData data;
   data.attributes = attributes_among(axes, global_scatter().attributes);

@@ -126,7 +126,7 @@ const Operation& permute() {
       .inputs = {{"ids", DTypeClass::kInteger},
                  {"x", DTypeClass::kAny, false},
                  {"expert_map", DTypeClass::kInteger, false}},
-      .axes = {tokens_axis(), experts_axis(), k_field(), hidden_axis(), align_field(),
+      .axes = {tokens_axis(), experts_axis(), routes_axis(), hidden_axis(), align_field(),
                Field::choice("padding", {"minus_one", "route_count"}), order_field(),
                Field::flag("expert_map"), route_load_axis(), any_dtype_axis(),
                index_dtype_axis("i32"), layout_axis("memory"), row_design_axis()},

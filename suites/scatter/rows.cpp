@@ -67,7 +67,9 @@ bool check_row_count(const Tensor& output, const char* name, int64_t wanted, boo
   return false;
 }
 
-Field hidden_axis() { return Field::integer("hidden", 1, 1 << 20); }
+Field routes_axis() { return Field::integer("k", 0, kMaxExperts).mandatory(); }
+
+Field hidden_axis() { return Field::integer("hidden", 0, 1 << 20); }
 
 Field any_dtype_axis() {
   return Field::choice(

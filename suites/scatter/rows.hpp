@@ -33,6 +33,7 @@ void check_indices(const Tensor* output, const char* name, const reference::Indi
 bool check_row_count(const Tensor& output, const char* name, int64_t wanted, bool at_least,
                      const Place& place, Verdict& verdict);
 
+Field routes_axis();  // k, which unlike a router's may be 0
 Field hidden_axis();
 Field any_dtype_axis();
 Field index_dtype_axis(const char* by_default);

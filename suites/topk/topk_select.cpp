@@ -23,6 +23,9 @@ std::vector<Field> rule_fields() {
           Field::flag("fused", true)};
 }
 
+// It has no default, so that code which passes on every attribute meets it only where it is given.
+Field epsilon_field() { return Field::real("renormalize_eps", 0, 1); }
+
 void check_rules(const Settings& rules, int64_t experts) {
   const int64_t k = rules.integer("k");
   const int64_t groups = rules.integer("groups");
@@ -86,14 +89,14 @@ const Field& scoring_field() {
 const Operation& operation() {
   static const Operation described{
       .name = "topk_select",
-      .attributes = concatenate(rule_fields(), {ranks_field()}),
+      .attributes = concatenate(rule_fields(), {ranks_field(), epsilon_field()}),
       .inputs = {{"logits"}, {"bias", DTypeClass::kFloat, false}},
       .axes = concatenate(
           concatenate({tokens_axis(), experts_axis()}, rule_fields()),
           {Field::choice("bias", {"none", "small", "negative", "large", "ties"}),
            Field::flag("bias_2d"), float_dtype_axis("bias_dtype"), float_dtype_axis("dtype"),
-           layout_axis(), Field::choice("input", all_logit_designs())}),
-      .how_axes = {"fused", "layout"},
+           layout_axis(), Field::choice("input", all_logit_designs()), epsilon_field()}),
+      .how_axes = {"fused", "layout", "renormalize_eps"},
       .check_axes = check_axes,
       .footprint = footprint,
       .generate = generate_case,

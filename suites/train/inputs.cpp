@@ -59,6 +59,8 @@ class GlobalData {
     if (ignored_ == "first_half") return sample < batch_ / 2;
     if (ignored_ == "short_last_step") return step == steps_ - 1 && 2 * sample >= batch_;
     if (ignored_ == "all_but_one") return sample != (step + output) % batch_;
+    if (ignored_ == "all_but_last") return sample != batch_ - 1;
+    if (ignored_ == "all") return true;
     return ignored_ == "first_output" ? output == 0 : ignored_ == "second_step" && step == 1;
   }
 
@@ -79,18 +81,19 @@ class GlobalData {
 }  // namespace
 
 std::vector<Field> data_axes() {
-  return {Field::integer("steps", 0, kMaxSteps).mandatory(),
-          Field::integer("batch", 1, kMaxTokens).mandatory(),
-          Field::integer("outputs", 1, 1024).by_default(1),
-          Field::integer("classes", 1, kMaxExperts).mandatory(),
-          Field::integer("width", 1, kMaxExperts).mandatory(),
-          Field::choice("dtype", {"f32", "f16", "bf16"}),
-          Field::choice("input", {"normal", "uniform", "deepspeed", "repeated", "tiny", "confident",
-                                  "spike", "infinite"}),
-          Field::choice("ignored", {"none", "ragged", "first_half", "short_last_step",
-                                    "all_but_one", "first_output", "second_step"}),
-          Field::choice("index_dtype", {"i64", "i32"}),
-          layout_axis("memory")};
+  return {
+      Field::integer("steps", 0, kMaxSteps).mandatory(),
+      Field::integer("batch", 1, kMaxTokens).mandatory(),
+      Field::integer("outputs", 1, 1024).by_default(1),
+      Field::integer("classes", 1, kMaxExperts).mandatory(),
+      Field::integer("width", 1, kMaxExperts).mandatory(),
+      Field::choice("dtype", {"f32", "f16", "bf16"}),
+      Field::choice("input", {"normal", "uniform", "deepspeed", "repeated", "tiny", "confident",
+                              "spike", "infinite"}),
+      Field::choice("ignored", {"none", "ragged", "first_half", "short_last_step", "all_but_one",
+                                "first_output", "second_step", "all", "all_but_last"}),
+      Field::choice("index_dtype", {"i64", "i32"}),
+      layout_axis("memory")};
 }
 
 CaseData generate_inputs(const Settings& axes, const RandomStream& random) {

@@ -48,6 +48,8 @@ class Permuter {
     if (id >= 0 && map) id = static_cast<int64_t>(map.get(0, id));
     output("row_of_route").set(route / k_, route % k_, -1);
     if (id < 0) return;
+    // The tokens' table is as long as shared memory allows.
+    if (plays("sorts_13000_tokens") && route / k_ >= 13'000) return;
     std::vector<int64_t>& queue = queues_[id];
     if (plays("loses_repeated_ids") && !queue.empty() && queue.back() / k_ == route / k_) return;
     queue.push_back(route);
@@ -89,6 +91,7 @@ int run_combine(const moe_call& call) {
   const Table rows(moe_input(&call, "rows"));
   const Table map(moe_input(&call, "row_of_route"));
   const Table weights(moe_input(&call, "weights"));
+  if (plays("returns_without_rows") && rows.extent(0) == 0) return MOE_OK;
   std::vector<int> slots(map.extent(1));
   for (int64_t token = 0; token < map.extent(0); ++token) {
     for (size_t slot = 0; slot < slots.size(); ++slot) slots[slot] = static_cast<int>(slot);

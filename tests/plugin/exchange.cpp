@@ -60,6 +60,12 @@ class Exchanger {
       local_counts_.push_back(all[call_.rank * experts_ + e] =
                                   static_cast<int64_t>(local_.get(0, e)));
     if (!sum_over_ranks(call_, all)) return false;
+    static std::vector<int64_t> of_first_call;
+    if (earlier_calls == 0) of_first_call = all;
+    if (plays("reuses_counts")) {
+      all = of_first_call;
+      std::copy_n(all.begin() + call_.rank * experts_, experts_, local_counts_.begin());
+    }
     for (int64_t i = 0; i < experts_; ++i) {
       global_counts_.push_back(
           all[i / per_rank_ * experts_ + call_.rank * per_rank_ + i % per_rank_]);
@@ -93,6 +99,7 @@ class Exchanger {
     const bool grouped = !plays("ungrouped");
     if (grouped) comm_.group_start(&comm_);
     for (const Segment& s : sent) {
+      if (plays("peer_mask_of_32_bits") && s.peer >= 32) continue;
       if ((s.bytes == 0 && plays("skips_empty_sends")) || (!grouped && s.peer == call_.rank)) {
         continue;
       }

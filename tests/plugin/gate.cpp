@@ -21,7 +21,8 @@ class Gate {
       : call_(call),
         math_(call),
         tokens_(moe_output(&call, "ids")->shape[0]),
-        experts_(static_cast<int>(moe_output(&call, "scores")->shape[1])),
+        experts_(
+            static_cast<int>(input("x") ? input("weight").extent(0) : input("logits").extent(1))),
         k_(static_cast<int>(moe_integer(&call, "k", 0))),
         probability_sums_(experts_) {}
 

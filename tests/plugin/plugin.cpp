@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <cstdio>
@@ -11,11 +12,12 @@
 #include "tests/plugin/variant.hpp"
 
 namespace variants {
+
+int earlier_calls = 0;
+
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-int calls_since_prepare = 0;
 
 size_t bytes_of(const moe_tensor& tensor) {
   size_t bytes = tensor.dtype.bits / 8;
@@ -49,7 +51,7 @@ void write_astray(const moe_call& call) {
 }
 
 int prepare(moe_call* call) {
-  calls_since_prepare = 0;
+  earlier_calls = 0;
   if (plays("declines") || (plays("rank_declines") && call->rank == 1)) {
     return moe_report(call, MOE_DECLINED, "not today");
   }
@@ -57,13 +59,11 @@ int prepare(moe_call* call) {
     prepare_train(*call);
     return MOE_OK;
   }
-  // The `capacity` output is left out by one legal variant, so that the checker must infer it.
   for (size_t i = 0; i < call->output_count; ++i) {
     moe_argument& output = *call->outputs[i];
     moe_dtype& dtype = output.tensor.dtype;
-    const bool is_capacity = std::string_view(output.name) == "capacity";
-    output.produced = is_capacity && !plays("plain") ? 0 : 1;
     const std::string_view name = output.name;
+    if (gives_optional(name)) output.produced = 1;
     if (name == "rows" ||
         (std::string_view(call->operation).starts_with("global") && name != "global_count"))
       continue;
@@ -107,8 +107,27 @@ void slow_down(const moe_call& call, Clock::time_point start) {
   if (plays("slow_rank") && call.rank == 1) usleep(3000);
 }
 
-// Calls are counted in a file, as each run has new processes.
-bool is_second_call() {
+// The tokens, routes, rows, samples or gradients that a kernel would spread over its grid.
+int64_t work_items(const moe_call& call) {
+  const auto extent = [&](const char* input, int dimension) {
+    return moe_input(&call, input)->shape[dimension];
+  };
+  const std::string_view operation = call.operation;
+  if (operation == "train") return extent("x", 2);
+  if (operation == "loss_scaler") return extent("gradients", 1);
+  if (operation == "permute") return extent("ids", 0) * extent("ids", 1);
+  if (operation == "combine") return extent("weights", 0) * extent("weights", 1);
+  if (operation == "global_gather") return extent("y", 0);
+  return extent(moe_input(&call, "logits") != nullptr ? "logits" : "x", 0);
+}
+
+bool has_empty_input(const moe_call& call) {
+  return std::any_of(call.inputs, call.inputs + call.input_count,
+                     [](const moe_argument* input) { return bytes_of(input->tensor) == 0; });
+}
+
+// Runs are counted in a file, as each has new processes.
+bool is_even_run() {
   const char* path = std::getenv("MOE_TEST_COUNTER");
   return path != nullptr &&
          (std::ofstream(path, std::ios::app) << '.' << std::flush).tellp() % 2 == 0;
@@ -116,15 +135,23 @@ bool is_second_call() {
 
 int run(const moe_call* call) {
   const auto start = Clock::now();
-  const bool repeated = calls_since_prepare++ > 0;
-  if (plays("remembers") && repeated) return MOE_OK;
-  if (plays("crashes_when_repeated") && repeated) std::abort();
-  if (plays("flaky") && is_second_call()) return MOE_OK;
+  if (plays("skips_second_call") && earlier_calls > 0) return MOE_OK;
+  if (plays("crashes_in_second_call") && earlier_calls > 0) std::abort();
+  // Only timing makes a third call.
+  if (plays("remembers") && earlier_calls > 1) return MOE_OK;
+  if (plays("crashes_when_repeated") && earlier_calls > 1) std::abort();
+  if (plays("flaky") && earlier_calls == 0 && is_even_run()) return MOE_OK;
+  // A launch with too many blocks along y, or with none, fails.
+  if ((plays("work_on_grid_y") && work_items(*call) > UINT16_MAX) ||
+      (plays("launches_empty_grid") && has_empty_input(*call))) {
+    return moe_report(call, MOE_ERROR, "invalid configuration argument");
+  }
   misbehave(*call);
   if (plays("writes_nothing")) return MOE_OK;
   const int status = compute(*call);
   write_astray(*call);
   slow_down(*call, start);
+  ++earlier_calls;
   return status;
 }
 

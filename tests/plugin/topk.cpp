@@ -31,11 +31,17 @@ class Router {
 
     std::vector<float> weights;
     float sum = 0;
+    float largest = 0;
+    for (const int id : ids)
+      largest = std::max(largest, std::abs(scores[std::min(id, experts_ - 1)]));
     for (const int id : ids) {
       const int e = std::min(id, experts_ - 1);
       float weight = scores[e];
       if (plays("bias_in_weights")) weight = keys[e];
-      if (plays("shuffled")) weight = keys[e] - bias(e);
+      const float recovered = keys[e] - bias(e);
+      const bool is_harmless = std::abs(recovered - weight) <= largest / 65;
+      if (plays("weights_lost_in_the_bias") || (plays("shuffled") && is_harmless))
+        weight = recovered;
       weights.push_back(weight);
       sum = math_.round(sum + weight);
     }
@@ -57,7 +63,10 @@ class Router {
     }
     if (moe_is(&call_, "scoring", "softmax") != 0) return math_.softmax(z);
     if (moe_is(&call_, "scoring", "sigmoid") != 0) {
-      for (float& value : z) value = math_.round(1 / math_.round(1 + math_.exp(-value)));
+      for (float& value : z) {
+        value = plays("tanh_sigmoid") ? (1 + std::tanh(value / 2)) / 2
+                                      : math_.round(1 / math_.round(1 + math_.exp(-value)));
+      }
     }
     return z;
   }
@@ -91,6 +100,11 @@ class Router {
       keys.resize(std::bit_ceil(keys.size()), 0.5F);
       allowed.resize(keys.size(), true);
     }
+    // Lanes past the last expert hold -inf, whose sigmoid is 0.
+    if (plays("padding_beats_nan") && moe_is(&call_, "scoring", "sigmoid") != 0 && experts_ < 32) {
+      keys.resize(32, 0.0F);
+      allowed.resize(32, true);
+    }
     if (plays("index_in_low_bits")) {
       const uint32_t low_bits = std::bit_ceil(static_cast<uint32_t>(experts_)) - 1;
       for (float& key : keys) key = std::bit_cast<float>(std::bit_cast<uint32_t>(key) & ~low_bits);
@@ -102,10 +116,18 @@ class Router {
     return ids;
   }
 
+  float epsilon() const {
+    if (plays("zero_over_zero")) return 0;
+    if (plays("large_epsilon")) return 1e-12F;
+    if (plays("epsilon_of_1e-6")) return 1e-6F;
+    if (plays("epsilon_of_1e-9")) return 1e-9F;
+    const float declared = math_.round(static_cast<float>(moe_real(&call_, "renormalize_eps", 0)));
+    return std::max(declared, 1e-20F);
+  }
+
   float finish(float weight, float sum) const {
     if (moe_integer(&call_, "renormalize", 0) != 0) {
-      const float epsilon = plays("large_epsilon") ? 1e-12F : 1e-20F;
-      weight = math_.round(weight / (plays("zero_over_zero") ? sum : sum + epsilon));
+      weight = math_.round(weight / (sum + epsilon()));
     }
     return math_.round(weight * static_cast<float>(moe_real(&call_, "scale", 1)));
   }

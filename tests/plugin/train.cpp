@@ -127,6 +127,7 @@ class Trainer {
     float loss = 0;
     float count = 0;
     for (int64_t row = part * rows_ + out; row < (part + 1) * rows_; row += outputs_) {
+      if (plays("sample_index_of_16_bits") && row - part * rows_ > UINT16_MAX) break;
       Floats p = log_probs(row);
       const auto label = static_cast<int64_t>(labels_.get(row));
       loss -= label >= 0 ? p[label] : 0;
@@ -142,7 +143,8 @@ class Trainer {
     if (plays("last_output_only")) std::ranges::fill(gradient, 0);
     for (size_t i = 0; i < own.size(); ++i)
       gradient[i] = inner_.round(gradient[i] + inner_.round(own[i]));
-    return inner_.round(mean_ ? loss / std::max(count, 1.0F) : loss);
+    return inner_.round(mean_ ? loss / std::max(count, plays("mean_of_nothing") ? 0.0F : 1.0F)
+                              : loss);
   }
 
   Floats micro_batch_gradient(int64_t part, const Floats& divisor) const {
@@ -223,14 +225,11 @@ class Trainer {
 
 }  // namespace
 
-// Most variants give only what they must, so that no optional output is what catches them.
 void prepare_train(moe_call& call) {
-  const bool all = plays("plain") || plays("other_ties") || plays("low_precision") ||
-                   plays("reports_scaled_loss");
   for (size_t i = 0; i < call.output_count; ++i) {
     moe_argument& output = *call.outputs[i];
     const std::string_view name = output.name;
-    if (all || name == "skipped") output.produced = 1;
+    if (gives_optional(name) || name == "skipped") output.produced = 1;
     if (plays("shuffled") && name.ends_with("gradient"))
       output.produced = name == "gradient" ? 0 : 1;
     if (plays("other_ties"))

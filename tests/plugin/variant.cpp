@@ -45,6 +45,14 @@ bool plays(std::string_view variant) {
   return variant == chosen;
 }
 
+bool gives_optional(std::string_view output) {
+  if (plays("aux_loss_after_drop")) return output == "aux_loss";
+  if (plays("reports_scaled_loss")) return output == "scaled_loss";
+  // Only one gives `capacity`, so that the checker must infer it for the others.
+  return plays("plain") || (output != "capacity" &&
+                            (plays("other_ties") || plays("shuffled") || plays("low_precision")));
+}
+
 char* Table::address(int64_t row, int64_t column) const {
   const moe_tensor& t = *tensor_;
   int64_t index = 0;
@@ -117,6 +125,12 @@ std::vector<float> Arithmetic::softmax(const std::vector<float>& logits) const {
   const float largest = plays("no_max_subtraction") ? 0 : std::ranges::max(logits);
   std::vector<float> scores(logits.size());
   std::ranges::transform(logits, scores.begin(), [&](float z) { return exp(round(z - largest)); });
+  if (plays("fused_exp2")) {
+    constexpr float kToBase2 = std::numbers::log2e_v<float>;
+    std::ranges::transform(logits, scores.begin(), [&](float z) {
+      return std::exp2(std::fma(z, kToBase2, -largest * kToBase2));
+    });
+  }
   const float sum = round(std::accumulate(scores.rbegin(), scores.rend(), 0.0F));
   for (float& score : scores) score = round(score / sum);
   return scores;

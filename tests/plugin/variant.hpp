@@ -15,6 +15,9 @@ namespace variants {
 const std::string& variant_name();
 // `slower_OPERATION` plays `plain`.
 bool plays(std::string_view variant);
+// Whether this variant gives the optional output. Most give none, so that no such output is what
+// catches a fault.
+bool gives_optional(std::string_view output);
 
 // A tensor of any dtype and strides, by row and column. A vector is one row.
 class Table {
@@ -52,6 +55,9 @@ class Arithmetic {
 
 // Indices by descending key. Ties go to the lower index if `keep_order`, else as the variant likes.
 std::vector<int> rank_by(const std::vector<float>& keys, bool keep_order, std::mt19937& random);
+
+// Of `run`, since `prepare`.
+extern int earlier_calls;
 
 int run_topk_select(const moe_call& call);
 int run_capacity_gate(const moe_call& call);

@@ -27,6 +27,7 @@ def topk_select(
     fused: bool,  # eager PyTorch has one path
     top_groups: int | None = None,
     bias: Tensor | None = None,
+    renormalize_eps: float = 0,
 ) -> Outputs:
     z = logits.float()
     if softcap > 0:
@@ -48,5 +49,5 @@ def topk_select(
         ids = taking_part.gather(1, ids)
     weights = scores.gather(1, ids)
     if renormalize:
-        weights = weights / (weights.sum(1, keepdim=True) + 1e-20)
+        weights = weights / (weights.sum(1, keepdim=True) + (renormalize_eps or 1e-20))
     return {"ids": ids, "weights": weights * scale}
