@@ -5,7 +5,7 @@
 
 namespace moe {
 
-// Counts memory whose size only a check finds out, so that no footprint could have foreseen it.
+// Counts a check's own memory, which the size of a case file does not foretell.
 // All checks that run side by side may together take half as much as is left free.
 class MemoryBudget {
  public:

@@ -68,13 +68,16 @@ std::vector<OutputSpec> outputs_of_scaler(const CaseData& data, size_t rank) {
 
 // The first rank whose row is not finite, or -1.
 int64_t overflowing_rank(const CaseData& data, int64_t step) {
-  std::vector<double> row;
+  std::array<double, 1024> chunk;
   for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
     const Tensor& gradients = data.ranks[rank].inputs.at("gradients");
-    row.resize(gradients.extent(1));
-    gradients.read(step * gradients.extent(1), row);
-    if (std::ranges::any_of(row, [](double g) { return !std::isfinite(g); })) {
-      return static_cast<int64_t>(rank);
+    const int64_t size = gradients.extent(1);
+    for (int64_t done = 0; done < size; done += std::ssize(chunk)) {
+      const std::span values(chunk.data(), std::min<size_t>(chunk.size(), size - done));
+      gradients.read(step * size + done, values);
+      if (std::ranges::any_of(values, [](double g) { return !std::isfinite(g); })) {
+        return static_cast<int64_t>(rank);
+      }
     }
   }
   return -1;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "suites/common/memory_budget.hpp"
+
 namespace moe::scatter {
 namespace {
 
@@ -165,7 +167,11 @@ Indices experts_of_routes(const Tensors& inputs) {
 }
 
 void judge_permute(const CaseData& data, Verdict& verdict) {
-  for (size_t rank = 0; rank < data.ranks.size(); ++rank) PermuteCheck(data, rank, verdict).run();
+  for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
+    MemoryBudget memory("to sort the routes");
+    memory.take(4 * sizeof(int64_t) * data.ranks[rank].inputs.at("ids").size());
+    PermuteCheck(data, rank, verdict).run();
+  }
 }
 
 }  // namespace moe::scatter

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "suites/common/memory_budget.hpp"
 #include "suites/train/diagnosis.hpp"
 #include "suites/train/forward_check.hpp"
 #include "suites/train/scaler_rules.hpp"
@@ -137,6 +138,8 @@ void check_step(const Problem& problem, const Step& step, size_t rank, bool skip
 
 void judge(const CaseData& data, Verdict& verdict) {
   const Problem problem(data);
+  MemoryBudget memory("to bound one step");
+  memory.take(problem.bytes_of_bounds());
   const reference::LossScaler scaler = read_scaler(data.attributes);
   std::vector<std::vector<bool>> skipped;
   std::vector<Course> courses;

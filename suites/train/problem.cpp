@@ -69,6 +69,12 @@ reference::Batch Problem::batch(int64_t step) const {
   return whole;
 }
 
+uint64_t Problem::bytes_of_bounds() const {
+  if (steps == 0) return 0;
+  const int64_t rows = micro_batches.back().first_row + micro_batches.back().rows;
+  return rows * (64 * classes + 24 * width + 200) + 300 * parameters();
+}
+
 Place Problem::parameter_place(size_t rank, int64_t step, int64_t parameter) const {
   return Place::on_rank(data, rank)
       .at("step", step)

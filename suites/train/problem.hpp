@@ -32,6 +32,8 @@ struct Problem {
                               arithmetic.clipping_error());
   }
   int64_t parameters() const { return classes * width; }
+  // What the reference holds while it bounds one step; many times the step's tensors.
+  uint64_t bytes_of_bounds() const;
   Place parameter_place(size_t rank, int64_t step, int64_t parameter) const;
 
   const CaseData& data;
