@@ -54,7 +54,7 @@ CaseResult check(const std::string& operation, const std::map<std::string, Value
 
 // In this process, a rank after another. Python's exceptions pass through.
 CaseResult run_here(const GridCase& grid_case, uint64_t seed, const nb::callable& start) {
-  const auto execute = [&](const Operation& operation, const CaseData& data) {
+  const auto execute = [&](const Operation& operation, const CaseData& data, Reuse) {
     GroupOutcome result;
     if (data.ranks.size() > 1 && operation.communicates(data)) {
       result.status = Status::kUnsupported;
