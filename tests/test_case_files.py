@@ -67,6 +67,50 @@ def test_attributes_may_have_a_byte_order_mark_and_comments(tmp_path):
 
 
 TOPK, GATE = "topk_select", "capacity_gate"
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "meant"),
+    [
+        ("k", "1", 1),
+        ("ranks", "1", 1),
+        ("softcap", "1e9", 1e9),
+        *(("sorted", given, True) for given in ("True", "true", "TRUE", 1, 1.0, "1")),
+        *(("fused", given, False) for given in ("False", "false", "FALSE", 0, "0")),
+    ],
+)
+def test_an_attribute_may_be_spelt_in_other_ways(tmp_path, name, given, meant):
+    [case] = judge("check", write_case(tmp_path / "a", TOPK, {"k": 1, name: given}, GOOD)).cases
+    value = case["parameters"][name]
+    assert (case["status"], value, type(value)) == ("pass", meant, type(meant))
+
+
+@pytest.mark.parametrize(("capacity", "rules"), [([1], set()), ([2], {"capacity"})])
+def test_a_float_mask_and_a_scalar_in_a_list_are_judged(tmp_path, capacity, rules):
+    def judged(mask):
+        tensors = {
+            "in.logits": [[0.0, 1.0], [NAN, NAN]],
+            "in.mask": mask,
+            "out.ids": [[1], [-1]],
+            "out.weights": [[0.7310586], [0.0]],
+            "out.capacity": capacity,
+        }
+        return judge("check", write_case(tmp_path / "a", GATE, {"k": 1, "capacity": 1}, tensors))
+
+    run = judged([1.0, 0.0])
+    assert (run.code, run.rules) == (len(rules), rules)
+    assert run.cases[0]["input_digest"] == judged([True, False]).cases[0]["input_digest"]
+
+
+@pytest.mark.parametrize(
+    ("skipped", "status"), [([0.0, 1.0], "pass"), ([0.0, 0.0], "fail"), ([0.0, 0.5], "invalid")]
+)
+def test_an_overflow_flag_may_be_a_float(tmp_path, skipped, status):
+    tensors = {"in.gradients": [[1.0], [NAN]], "out.skipped": skipped, "out.scale": [8.0] * 3}
+    path = write_case(tmp_path / "a", "loss_scaler", {"loss_scale": 8}, tensors)
+    assert judge("check", path).statuses == [status]
+
+
 PROJECTED = {"in.logits": None, "in.x": [[1e30]], "in.weight": [[1e30], [1.0]]}
 BAD_CASES = [
     ("topk", {}, {}, "unknown operation 'topk'"),
@@ -74,6 +118,9 @@ BAD_CASES = [
     (TOPK, {"k": 3}, {}, "k = 3 is more than the 2 experts"),
     (TOPK, {"renormalise": True}, {}, "did you mean 'renormalize'?"),
     (TOPK, {"sorted": "yes"}, {}, "true or false"),
+    (TOPK, {"sorted": 2}, {}, "true or false"),
+    (TOPK, {"k": "1,0"}, {}, "'k' must be a whole number"),
+    (TOPK, {"k": True}, {}, "'k' must be a whole number"),
     (TOPK, {"groups": 3}, {}, "do not divide into 3 groups"),
     (TOPK, {"groups": 2}, {}, "'top2_sum' needs two experts"),
     (TOPK, {"k": 2, "groups": 2, "top_groups": 1, "group_score": "max"}, {}, "top_groups = 1"),
@@ -89,6 +136,8 @@ BAD_CASES = [
     (TOPK, {}, {"logits": [[1.0]]}, "must be named in.NAME"),
     (TOPK, {}, {"rank1.in.bias": [0.0, 0.0]}, "names rank 1"),
     (GATE, {}, {"in.logits": [[0.0, -np.inf]]}, "in.logits[0, 1] is -inf"),
+    (GATE, {}, {"in.mask": [-np.inf]}, "'in.mask' holds floats other than 0 and 1"),
+    (GATE, {}, {"out.capacity": [1, 1]}, "'out.capacity' has the shape [2]"),
     (GATE, {}, PROJECTED, "logit of token 0 for expert 0"),
     (GATE, {}, {"in.x": [[1.0]]}, "either 'in.logits', or"),
     (GATE, {}, {"in.noise": [[0.5, 1.5]]}, "must be in [0, 1)"),

@@ -8,6 +8,10 @@
 namespace moe {
 namespace {
 
+bool is_float_for_flags(DTypeClass wanted, const Tensor& tensor) {
+  return wanted == DTypeClass::kFlag && belongs(tensor.dtype(), DTypeClass::kFloat);
+}
+
 // `prefix` is "in." or "out.".
 template <class Spec>
 void check_names_and_dtypes(const std::vector<Spec>& specs, const Tensors& tensors,
@@ -24,10 +28,29 @@ void check_names_and_dtypes(const std::vector<Spec>& specs, const Tensors& tenso
     if (tensor == nullptr && spec.required) {
       bad_input("tensor '{}{}' is missing", prefix, spec.name);
     }
+    if (tensor != nullptr && prefix.ends_with("in.") && is_float_for_flags(spec.accepts, *tensor)) {
+      bad_input("tensor '{}{}' holds floats other than 0 and 1; give 1 for true and 0 for false",
+                prefix, spec.name);
+    }
     if (tensor != nullptr && !spec.admits(tensor->dtype())) {
       bad_input("tensor '{}{}' has the dtype {}; it must be {}", prefix, spec.name,
                 info(tensor->dtype()).name, spec.wanted_dtype());
     }
+  }
+}
+
+// Frameworks keep masks and overflow flags in floats. Any value but 0 and 1 could mean the
+// opposite, as in a mask that is added to logits, so such a tensor is left as it is.
+template <class Spec>
+void convert_float_flags(const std::vector<Spec>& specs, Tensors& tensors) {
+  for (const Spec& spec : specs) {
+    const Tensor* tensor = find(tensors, spec.name);
+    if (tensor == nullptr || !is_float_for_flags(spec.accepts, *tensor)) continue;
+    std::vector<double> values(tensor->size());
+    tensor->read(0, values);
+    if (!std::ranges::all_of(values, [](double value) { return value == 0 || value == 1; }))
+      continue;
+    tensors.at(spec.name) = Tensor::of(DType::kBool, tensor->shape(), values);
   }
 }
 
@@ -89,10 +112,16 @@ void validate_inputs(const Operation& operation, CaseData& data) {
     if (data.ranks.size() > 1 && data.ranks[rank].inputs.empty()) {
       bad_input("rank {} of {} is missing: it has no inputs", rank, data.ranks.size());
     }
+    convert_float_flags(operation.inputs, data.ranks[rank].inputs);
     check_names_and_dtypes(operation.inputs, data.ranks[rank].inputs, data.label(rank, "in."));
   }
   check_layouts(data);
   operation.check_inputs(data);
+  // Only sound inputs say which outputs a file may hold.
+  for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
+    Tensors& stored = data.ranks[rank].outputs;
+    if (!stored.empty()) convert_float_flags(operation.outputs(data, rank), stored);
+  }
 }
 
 void validate_outputs(std::vector<OutputSpec> specs, const Tensors& outputs,
@@ -106,7 +135,8 @@ void validate_outputs(std::vector<OutputSpec> specs, const Tensors& outputs,
     if (spec.used_rows) {
       wanted[0] = tensor->shape().size() == wanted.size() ? tensor->extent(0) : *spec.used_rows;
     }
-    if (tensor->shape() != wanted) {
+    const bool is_scalar_in_a_list = wanted.empty() && tensor->shape() == Shape{1};
+    if (tensor->shape() != wanted && !is_scalar_in_a_list) {
       bad_input("tensor '{}{}' has the shape {}; it must be {}", prefix, spec.name,
                 to_string(tensor->shape()), to_string(wanted));
     }

@@ -14,6 +14,20 @@ namespace {
 std::optional<double> as_number(const Value& value) {
   if (const auto* integer = std::get_if<int64_t>(&value)) return static_cast<double>(*integer);
   if (const auto* real = std::get_if<double>(&value)) return *real;
+  const auto* text = std::get_if<std::string>(&value);
+  if (text == nullptr) return std::nullopt;
+  double number = 0;
+  const char* end = text->data() + text->size();
+  const auto [stop, error] = std::from_chars(text->data(), end, number);
+  return error == std::errc() && stop == end ? std::optional(number) : std::nullopt;
+}
+
+// As JSON, Python, a spreadsheet or C writes it.
+std::optional<bool> as_flag(const Value& value) {
+  const std::string text = to_string(value);
+  const std::optional<double> number = as_number(value);
+  if (text == "true" || text == "True" || text == "TRUE" || number == 1) return true;
+  if (text == "false" || text == "False" || text == "FALSE" || number == 0) return false;
   return std::nullopt;
 }
 
@@ -115,13 +129,14 @@ Field Field::mandatory() const {
 
 Value Field::accept(const Value& value) const {
   const auto refuse = [&](std::string_view wanted) {
-    const bool quoted = std::holds_alternative<std::string>(value);
+    const bool quoted = std::holds_alternative<std::string>(value) && !as_number(value);
     bad_input("'{}' must be {}, not {}", name, wanted,
               quoted ? excerpt(to_json(value)) : to_string(value));
   };
   if (kind == Kind::kFlag) {
-    if (!std::holds_alternative<bool>(value)) refuse("true or false");
-    return value;
+    const std::optional<bool> is_set = as_flag(value);
+    if (!is_set) refuse("true or false");
+    return is_set.value();
   }
   if (kind == Kind::kChoice) {
     if (!std::holds_alternative<std::string>(value)) refuse("one of " + join(choices, ", "));
@@ -141,13 +156,7 @@ Value Field::accept(const Value& value) const {
   return static_cast<int64_t>(number);
 }
 
-Value Field::parse(std::string_view text) const {
-  if (kind == Kind::kFlag && (text == "true" || text == "false")) return text == "true";
-  double number = 0;
-  const auto [stop, error] = std::from_chars(text.begin(), text.end(), number);
-  const bool numeric = kind != Kind::kChoice && error == std::errc() && stop == text.end();
-  return accept(numeric ? Value(number) : Value(std::string(text)));
-}
+Value Field::parse(std::string_view text) const { return accept(std::string(text)); }
 
 const Field& find_field(const std::vector<Field>& fields, std::string_view name,
                         std::string_view noun) {

@@ -73,7 +73,8 @@ struct Field {
   Field by_default(const Value& value) const;
   Field mandatory() const;
 
-  // Converts to this field's kind, or throws an input error.
+  // Converts to this field's kind, or throws an input error. "2" is a number, and "True" or 1 a
+  // flag.
   Value accept(const Value& value) const;
   Value parse(std::string_view text) const;
 };
