@@ -8,6 +8,7 @@ from ._check import Arrays, Value
 from ._errors import InputError, require_pass
 from ._frameworks import Framework, FrameworkName
 from ._signatures import Function
+from ._tally import counted
 from ._tensors import to_ranks
 
 
@@ -51,7 +52,8 @@ class Case:
     def check(self, outputs: Arrays) -> dict[str, float]:
         """Judges outputs made from `inputs`, as `moe_conform.check` does."""
         __tracebackhide__ = True
-        return require_pass(self._case.check(self.seed, to_ranks(outputs, "outputs")))
+        with counted():
+            return require_pass(self._case.check(self.seed, to_ranks(outputs, "outputs")))
 
     def run(
         self, function: Function, arrays: FrameworkName = "torch", device: Any = "cpu"
@@ -71,7 +73,8 @@ class Case:
             call.wait()
             return call
 
-        return require_pass(self._case.run(self.seed, start))
+        with counted():
+            return require_pass(self._case.run(self.seed, start))
 
 
 def _listed(given: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> list[str]:

@@ -3,6 +3,7 @@ from typing import Any
 
 from . import _core
 from ._errors import InputError, require_pass
+from ._tally import counted
 from ._tensors import to_ranks
 
 Value = bool | int | float | str
@@ -36,6 +37,7 @@ def check(
     values = {
         name: _to_value(name, value) for name, value in attributes.items() if value is not None
     }
-    return require_pass(
-        _core.check(operation, values, to_ranks(inputs, "inputs"), to_ranks(outputs, "outputs"))
-    )
+    with counted():
+        return require_pass(
+            _core.check(operation, values, to_ranks(inputs, "inputs"), to_ranks(outputs, "outputs"))
+        )
