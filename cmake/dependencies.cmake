@@ -27,6 +27,8 @@ find_path(MOE_RANDOM123_INCLUDE Random123/philox.h)
 moe_depend(MOE_RANDOM123_INCLUDE librandom123-dev)
 find_library(MOE_XXHASH xxhash)
 moe_depend(MOE_XXHASH libxxhash-dev)
+find_package(ZLIB QUIET)
+moe_depend(ZLIB_FOUND zlib1g-dev)
 
 if(missing)
   list(JOIN missing " " missing)

@@ -25,7 +25,7 @@ carry() {
   local folder=lib package
   case ${1##*/} in
     ld-linux* | libc.so* | libm.so* | libdl.so* | libpthread.so* | librt.so* | libresolv.so* | \
-      libutil.so* | libgcc_s.so* | libstdc++.so*) folder=lib/system ;;
+      libutil.so* | libz.so* | libgcc_s.so* | libstdc++.so*) folder=lib/system ;;
   esac
   cp -L "$1" "$bundle/$folder/"
   package=$(dpkg-query -S "*/$(basename "$(realpath "$1")")" 2>/dev/null | sed -n '1s/:.*//p') || true

@@ -37,7 +37,7 @@ need_packages() {
 need_build_packages() {
   need_packages g++ cmake ninja-build ccache libbenchmark-dev libboost-context-dev libcli11-dev \
     libeigen3-dev libfmt-dev libgtest-dev librandom123-dev libxxhash-dev libsimdjson-dev \
-    nlohmann-json3-dev libopenmpi-dev openmpi-bin
+    nlohmann-json3-dev zlib1g-dev libopenmpi-dev openmpi-bin
 }
 
 # The tests' Python packages, in an environment of their own.

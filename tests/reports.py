@@ -15,6 +15,15 @@ def save(path, report):
     return path
 
 
+def waive(folder, *waivers, encoding="utf-8"):
+    path = folder / "waivers.json"
+    listed = [{"reason": "known", **waiver} for waiver in waivers]
+    path.write_text(
+        json.dumps({"version": 1, "waivers": listed}, indent=1), encoding, newline="\r\n"
+    )
+    return ("--waivers", path)
+
+
 def edited(report, **first_case):
     report = copy.deepcopy(report)
     report["cases"][0].update(first_case)
@@ -30,7 +39,7 @@ def on_gpu(report, **gpu):
     report["implementation"] = {"name": "cuda", "simulated": False}
     report["environment"]["gpu"] = GPU | gpu
     for case in report["cases"]:
-        case.get("timing", {})["simulated"] = False
+        (case.get("timing") or {})["simulated"] = False
     return report
 
 

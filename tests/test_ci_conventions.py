@@ -1,23 +1,15 @@
-"""--junit, --waivers, --repeat, merge, and the nightly script."""
+"""--junit, --waivers, --repeat and merge."""
 
-import json
+import gzip
 from xml.etree import ElementTree
 
 import pytest
-from reports import HOSTILE, edited, on_gpu, save
+from reports import HOSTILE, edited, on_gpu, save, waive
 from support import ROOT, TINY, VARIANTS, call, environment, judge, play, read_report, without_times
 
 BIASED = TINY + ",bias=small"
+PASSING = "topk/tiny/tokens=4,experts=8,k=1"  # faults of the plug-in need k = 2
 BOTH = ("--filter", TINY, "--filter", BIASED)
-
-
-def waive(folder, *waivers, encoding="utf-8"):
-    path = folder / "waivers.json"
-    listed = [{"reason": "known", **waiver} for waiver in waivers]
-    path.write_text(
-        json.dumps({"version": 1, "waivers": listed}, indent=1), encoding, newline="\r\n"
-    )
-    return ("--waivers", path)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -36,14 +28,46 @@ def test_a_waived_failure_is_expected(tmp_path, encoding):
         ("plain", {}, "unexpected_pass", 1),
         ("plain", {"strict": False}, "pass", 0),
         ("crashes", {}, "expected_fail", 0),
+        ("crashes", {"statuses": ["fail", "timeout"]}, "crash", 1),
+        ("crashes", {"statuses": ["fail", "crash"]}, "expected_fail", 0),
+        ("bias_in_weights", {"statuses": "fail"}, "expected_fail", 0),
+        ("plain", {"statuses": ["crash"]}, "unexpected_pass", 1),
         ("bias_in_weights", {"device": "vari*"}, "expected_fail", 0),
         ("bias_in_weights", {"device": "*H100*"}, "fail", 1),
         ("bias_in_weights", {"pattern": "scatter/past_2_31/*"}, "fail", 1),
     ],
 )
 def test_what_a_waiver_does(tmp_path, variant, waiver, status, code):
-    run = play(variant, "--filter", BIASED, *waive(tmp_path, {"pattern": "topk/*"} | waiver))
-    assert (run.code, run.statuses) == (code, [status])
+    waivers = waive(tmp_path, {"pattern": "topk/*k=2*"} | waiver)
+    run = play(variant, "--filter", BIASED, "--filter", PASSING, *waivers)
+    assert (run.code, run.statuses) == (code, [status, "pass"])
+
+
+def test_a_waiver_of_other_statuses_leaves_the_case_to_the_next(tmp_path):
+    waivers = [{"pattern": TINY, "statuses": [s], "reason": s} for s in ("fail", "crash")]
+    [case] = play("crashes", "--filter", TINY, *waive(tmp_path, *waivers)).cases
+    assert (case["waiver"], case["waiver_statuses"]) == ("crash", ["crash"])
+
+
+def test_a_waiver_for_another_device_is_named_once(tmp_path):
+    waivers = [{"pattern": "*", "strict": False, "device": d} for d in ("variants", "varaints")]
+    run = play("plain", *BOTH, *waive(tmp_path, *waivers))
+    assert run.code == 0
+    [warning] = run.err.splitlines()
+    assert warning.endswith("waiver 2: not used: its device 'varaints' does not match variants")
+
+
+@pytest.mark.parametrize(("version", "code"), [("1", 0), (1.0, 0), (2, 2), ("2", 2)])
+def test_the_version_of_waivers_may_be_text(tmp_path, version, code):
+    path = save(tmp_path / "waivers.json", {"version": version, "waivers": []})
+    assert call("--impl", "cuda-sim", "--filter", TINY, "--waivers", path).code == code
+
+
+def test_the_size_limit_holds_for_inflated_text(tmp_path):
+    path = tmp_path / "waivers.json.gz"
+    path.write_bytes(gzip.compress(b"[]" + b" " * (16 << 20)))
+    run = call("--filter", TINY, "--waivers", path)
+    assert run.code == 2 and "larger than the limit of 16 MiB" in run.err
 
 
 @pytest.mark.parametrize(
@@ -56,6 +80,8 @@ def test_what_a_waiver_does(tmp_path, variant, waiver, status, code):
         ({"pattern": "topk/*", "reason": " "}, "waiver 1: 'reason' is empty"),
         ({}, "waiver 1: 'pattern' is missing"),
         ({"pattern": "topk/*", "strict": "no"}, "strict"),
+        ({"pattern": "topk/*", "statuses": ["pass"]}, 'crash and timeout, but not "pass"'),
+        ({"pattern": "topk/*", "statuses": []}, "'statuses' is empty"),
     ],
 )
 def test_a_bad_waiver_stops_the_run_before_it_starts(tmp_path, waiver, message):
@@ -65,14 +91,15 @@ def test_a_bad_waiver_stops_the_run_before_it_starts(tmp_path, waiver, message):
 
 
 def test_an_unknown_key_is_ignored_aloud(tmp_path):
-    run = play("crashes", "--filter", TINY, *waive(tmp_path, {"pattern": "*", "devise": "x"}))
+    waivers = waive(tmp_path, {"pattern": TINY, "devise": "x"})
+    run = play("crashes", "--filter", TINY, "--filter", PASSING, *waivers)
     assert run.code == 0 and "did you mean 'device'" in run.err
 
 
 def test_waivers_apply_to_case_files(tmp_path):
-    waivers = waive(tmp_path, {"pattern": "*/train.*"})
-    run = judge("check", *(ROOT / "tests/vectors/reject").glob("train.*"), *waivers)
-    assert run.code == 0 and set(run.statuses) == {"expected_fail"}
+    waivers = waive(tmp_path, {"pattern": "*/reject/train.*"})
+    run = judge("check", *(ROOT / "tests/vectors").glob("*/train*"), *waivers)
+    assert run.code == 0 and set(run.statuses) == {"pass", "expected_fail"}
 
 
 def test_junit_has_every_status_and_keeps_text_as_text(tmp_path):
@@ -84,7 +111,9 @@ def test_junit_has_every_status_and_keeps_text_as_text(tmp_path):
     ]
     path = tmp_path / "junit.xml"
     call("merge", save(tmp_path / "a.json", report), "--json", tmp_path / "b.json", "--junit", path)
-    [suite] = ElementTree.parse(path).getroot()
+    [suite] = root = ElementTree.parse(path).getroot()
+    # All that the schema of Jenkins' xUnit allows there.
+    assert set(root.attrib) == {"name", "time", "tests", "failures", "errors"}
     counts = {key: int(suite.get(key)) for key in ("tests", "failures", "errors", "skipped")}
     assert counts == {"tests": 8, "failures": 1, "errors": 3, "skipped": 3}
     assert [len(suite.findall(f"*/{tag}")) for tag in ("failure", "error", "skipped")] == [1, 3, 3]
@@ -166,32 +195,17 @@ def test_separate_runs_merge_into_one_baseline(tmp_path):
     assert "not repeats" in merge(tmp_path, [runs[0], edited(runs[1], name="x")], "--repeats").err
 
 
-def test_the_nightly_script_from_no_baseline_to_a_regression(tmp_path):
-    def night(variant, *arguments):
-        options = (
-            "--baseline-dir",
-            "my baselines",
-            "--bench-time=0.01",
-            "--threshold",
-            1000,
-            *BOTH,
-        )
-        script = ROOT / "scripts/nightly.sh"
-        return call(*options, *arguments, program=script, env=environment(variant), cwd=tmp_path)
+def test_repeats_keep_the_worst_and_the_same_number_of_hosts(tmp_path):
+    first, second = (
+        play("plain", "--bench", "--bench-time", 0.01, "--filter", TINY).report for _ in range(2)
+    )
 
-    out, baseline = tmp_path / "nightly-results", tmp_path / "my baselines/variants.json"
-    mine = ("--impl", VARIANTS)
-    first = night("plain", *mine)
-    assert first.code == 2 and "there is no baseline" in first.err and not baseline.exists()
-    assert {path.name for path in out.iterdir()} == {"report.json", "junit.xml", "report.html"}
-    assert night("plain", *mine, "--accept").code == 0
-    accepted = baseline.read_bytes()
-    assert night("plain", *mine).code == 0
-    assert json.loads((out / "comparison.json").read_text())["times_gated"]
-    assert night("bias_in_weights", *mine).code == 1
-    assert "1 regression" in (out / "comparison.md").read_text()
-    assert "regression: " in (out / "junit.xml").read_text()
-    assert night("plain", *mine, *waive(tmp_path, {"pattern": TINY})).code == 1
-    assert night("declines", *mine, "--accept").code == 2
-    assert night("plain").code == 3  # --impl cuda never falls back
-    assert list(out.iterdir()) == [] and baseline.read_bytes() == accepted
+    def merged(one, other):
+        run = merge(tmp_path, [edited(first, **one), edited(second, **other)], "--repeats")
+        return read_report(tmp_path / "merged.json")["cases"][0] if run.code == 0 else run.err
+
+    assert merged({}, {"shares_gpu": True})["shares_gpu"]
+    waived = [{"status": "expected_fail", "waived_status": s} for s in ("fail", "crash")]
+    assert merged(*waived)["waived_status"] == "crash"
+    assert merged({"hosts": ["a", "b"]}, {"hosts": ["c", "d"]})["hosts"] == ["a", "b"]
+    assert "numbers of hosts: 2 and 1" in merged({"hosts": ["a", "b"]}, {"hosts": ["a", "a"]})

@@ -3,7 +3,7 @@ import pty
 import subprocess
 
 import pytest
-from support import PROGRAM, ROOT, TINY, call, environment, judge, names, read_report
+from support import PROGRAM, ROOT, TINY, call, environment, judge, names, play, read_report
 
 
 @pytest.mark.parametrize(
@@ -84,6 +84,11 @@ def test_suites_can_be_listed_together():
     both = names("--suite", "gates") + names("--suite", "topk")
     assert names("--suite", "topk,gates") == both
     assert len(set(both)) == len(both)
+
+
+def test_a_rerun_ignores_the_launcher_too():
+    [case] = play("crashes", "--filter", TINY, "--ignore-launcher").cases
+    assert "--ignore-launcher" in case["rerun"].split()
 
 
 def test_a_name_is_put_in_its_usual_form():

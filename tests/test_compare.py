@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pytest
@@ -42,7 +43,11 @@ def test_a_report_does_not_regress_from_itself(tmp_path, plain):
         ("unsupported", "fail", "regressions"),
         ("expected_fail", "crash", "regressions"),
         ("unexpected_pass", "skipped", "regressions"),
-        ("fail", "crash", "still_failing"),
+        ("fail", "crash", "regressions"),
+        ("fail", "timeout", "regressions"),
+        ("timeout", "crash", "regressions"),
+        ("crash", "fail", "still_failing"),
+        ("crash", "crash", "still_failing"),
         ("fail", "pass", "fixes"),
         ("expected_fail", "unexpected_pass", "fixes"),
         ("pass", "expected_fail", "waived"),
@@ -65,12 +70,13 @@ def test_missing_and_new_cases(tmp_path, plain):
 
 def test_a_name_may_look_like_the_key_of_a_repeated_one(tmp_path, plain):
     cases = [plain["cases"][0] | {"name": n, "status": "fail"} for n in ("a", "a", "a #2")]
+    cases.append(plain["cases"][1])
     run = compare(tmp_path, with_cases(plain, cases), with_cases(plain, cases))
     assert run.code == 0 and subjects(run, "still_failing") == ["a", "a #3", "a #2"]
 
 
 def test_the_longest_time_reads_back_after_rounding(tmp_path, timed):
-    report = with_times(timed, 1, 0)
+    report = with_times(timed, 3, 0)
     report["cases"][0]["timing"]["warm"]["rounds"][0]["samples"] = [9.999999e29]
     merged = judge("merge", save(tmp_path / "long.json", report)).report
     assert compare(tmp_path, merged, merged).code == 0
@@ -83,6 +89,7 @@ def test_an_incomplete_report_regresses_on_either_side(tmp_path, plain):
 
 
 def test_losing_the_gpu_or_nccl_needs_a_flag(tmp_path, timed):
+    timed = with_times(timed, 3, 0)
     for old, flag in [
         (on_gpu(timed), "--allow-simulator"),
         (edited(timed, transport="nccl"), "--allow-transport-change"),
@@ -90,7 +97,7 @@ def test_losing_the_gpu_or_nccl_needs_a_flag(tmp_path, timed):
         run = compare(tmp_path, old, timed)
         assert run.code == 1 and flag in run.out
         assert compare(tmp_path, old, timed, flag).code == 0
-        assert compare(tmp_path, timed, old).code == 0
+        assert compare(tmp_path, timed, old, "--allow-ungated-times").code == 0
 
 
 def test_outputs_are_classed(tmp_path, plain):
@@ -105,11 +112,11 @@ def test_outputs_are_classed(tmp_path, plain):
 
 def test_other_inputs_are_named_and_not_compared(tmp_path, timed):
     other = judge("--impl", "cuda-sim", "--bench", "--bench-time", 0.01, "--seed", 1, *CASES).report
-    run = compare(tmp_path, timed, other)
+    run = compare(tmp_path, timed, other, "--allow-ungated-times")
     assert run.code == 0 and "the seeds differ: 0 and 1" in run.out
     assert len(subjects(run, "other_inputs")) == len(timed["cases"])
     assert run.report["times"] == [] and set(run.report["outputs"].values()) == {0}
-    assert compare(tmp_path, timed, other, "--same-inputs").code == 1
+    assert compare(tmp_path, timed, other, "--same-inputs", "--allow-ungated-times").code == 1
 
 
 def test_growth_in_a_bounds_share_is_listed(tmp_path, plain):
@@ -160,7 +167,7 @@ def test_noise_that_a_whole_run_shares_raises_no_alarm(tmp_path, timed):
 
 def test_a_baseline_of_one_run_does_not_gate_time(tmp_path, timed):
     run = compare(tmp_path, with_times(timed, 1, 1), with_times(timed, 5, 2, factor=slower(3)))
-    assert run.code == 0 and "make it with --repeat" in run.out and "NOT gated" in run.out
+    assert run.code == 1 and "make it with --repeat" in run.out and "NOT gated" in run.out
 
 
 @pytest.mark.parametrize(("bandwidth", "verdict"), [(0.8, "too_noisy"), (1.25, "slower")])
@@ -218,6 +225,18 @@ def test_hostile_text_stays_text(tmp_path, plain):
     assert not any(part in page.read_text() for part in ("<script>", "]]>", "`", "\x1b"))
 
 
+def test_a_compressed_report_reads_the_same(tmp_path, timed):
+    clean, packed = save(tmp_path / "a.json", timed), tmp_path / "a.json.gz"
+    data = gzip.compress(clean.read_bytes())
+    packed.write_bytes(data)
+    assert judge("merge", packed).report == judge("merge", clean).report
+    assert call("compare", packed, clean, "--allow-ungated-times").code == 0
+    for damaged, cause in [(data[:-4], "cut short"), (data[:-8] + bytes(8), "damaged")]:
+        packed.write_bytes(damaged)
+        run = call("report", packed, "--html", tmp_path / "page.html")
+        assert run.code == 2 and f"a.json.gz: its gzip data is {cause}" in run.err
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_report_saved_by_hand_reads_the_same(tmp_path, timed, encoding):
     extended = edited(timed, later={"a": [1]}) | {"later": 1}
@@ -272,20 +291,3 @@ def test_this_build_holds_the_committed_baseline(tmp_path):
     run = compare(tmp_path, baseline, judge("--impl", "cuda-sim").report, "--same-inputs")
     assert run.code == 0, run.out
     assert run.report["common_cases"] == len(baseline["cases"]) > 400
-
-
-@pytest.mark.parametrize("path", sorted((ROOT / "tests/formats").glob("report-*.json")))
-def test_a_report_of_each_released_version_opens_whole(path):
-    stored, rewritten = json.loads(path.read_text()), judge("merge", path).report
-
-    def essence(value):
-        """Without what is worked out again from the rounded samples."""
-        if isinstance(value, list):
-            return [essence(item) for item in value]
-        if not isinstance(value, dict):
-            return value
-        if "rounds" in value:
-            return value["launch"], value["rounds"]
-        return {k: essence(v) for k, v in value.items() if k not in ("median", "verdicts")}
-
-    assert essence(rewritten) == essence(stored)

@@ -10,6 +10,7 @@ from support import call, judge, play
 
 VIEWS = ["Cases", "Failures", "Speed", "Bounds", "Trend"]
 SMALL = "topk/bench_small/*experts=8,*"
+SMALL_DESIGNS = "topk/designs/*input=equal*"
 
 
 @pytest.fixture(scope="module")
@@ -192,13 +193,51 @@ def test_reports_of_one_device_give_a_trend_over_their_common_cases(show, simula
     middle["cases"][0]["status"] = "crash"
     newest["cases"][2]["input_digest"] = "1" * 16
     page = show(middle, newest, oldest)
-    assert rows(page, "matrix") == [[name, "✓ pass"] for name in ["a", "b", "changed"]]
+    assert rows(page, "matrix") == [[name, "✓ pass"] for name in ["a", "b", "changed", "removed"]]
     view = visit(page, "Trend")
     expect(view.locator("#status-trend .status")).to_have_text(
         ["✓ 4 pass", "✓ 2 pass", "✗ 1 crash", "✓ 3 pass"]
     )
     assert rows(page, "time-trend") == [["topk_select", "2", "20 µs", "40 µs", "+100.0%"]]
     expect(view.locator("figcaption")).to_contain_text("simulated time")
+
+
+def test_a_column_holds_the_newest_result_of_each_case(show, simulated):
+    def dated(day, **statuses):
+        cases = [{**simulated["cases"][0], "name": n, "status": s} for n, s in statuses.items()]
+        return {**with_cases(simulated, cases), "started_at": f"2030-01-0{day}T00:00:00Z"}
+
+    page = show(dated(2, fixed="pass", other="pass"), dated(1, fixed="crash", broken="fail"))
+    assert rows(page, "matrix") == [["fixed", "✓ pass"], ["other", "✓ pass"], ["broken", "✗ fail"]]
+    expect(page.locator("#reports .status")).to_have_text(["✓ 2 pass", "✗ 1 fail"])
+    page.locator("#matrix button").last.click()
+    expect(page.locator("#matrix")).to_contain_text("1.json, 2030-01-01")
+    expect(visit(page, "Failures").locator(".failure b")).to_have_text(["broken"])
+
+
+def test_shards_share_a_column_and_a_gap_is_said(show):
+    shards = [play("plain", "--filter", SMALL_DESIGNS, "--shard", f"{i}/2").report for i in (1, 2)]
+    total = sum(len(shard["cases"]) for shard in shards)
+    page = show(*shards)
+    expect(page.locator("#reports .status")).to_have_text([f"✓ {total} pass"])
+    expect(page.locator(".notice")).to_have_count(0)
+    expect(visit(page, "Trend").locator(".empty")).to_contain_text("two or more reports")
+    expect(show(shards[0]).locator(".notice")).to_contain_text("Shards are missing")
+
+
+def test_a_device_on_which_nothing_passed_is_said(show, simulated):
+    for case in simulated["cases"]:
+        case |= {"status": "expected_fail", "waived_status": "crash"}
+    page = show(simulated)
+    expect(page.locator(".notice")).to_have_text("Nothing passed on cuda-sim (simulated).")
+    expect(visit(page, "Failures").locator(".empty")).to_contain_text("Only waived failures")
+
+
+def test_the_time_of_a_case_that_shared_a_gpu_is_not_shown(show, simulated):
+    first, second = simulated["cases"][:2]
+    page = show(with_cases(simulated, [first | {"shares_gpu": True}, second]))
+    visit(page, "Speed")
+    assert [row[0] for row in rows(page, "times")] == [second["name"]]
 
 
 def test_hostile_text_stays_text(show, simulated):

@@ -1,14 +1,25 @@
 """`check` and `cases`, from the installed wheel."""
 
 import pickle
+import sys
 
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
-from moe_conform import Case, InputError, Nonconforming, Unsupported, cases, check
+from moe_conform import PREFIX, Case, InputError, Nonconforming, Unsupported, cases, check
 from safetensors.numpy import load_file
-from support import ROOT, TINY, TORCH_PYTHON, call, names, needs_torch, write_case
+from support import (
+    ROOT,
+    TINY,
+    TORCH_PYTHON,
+    call,
+    environment,
+    judge,
+    names,
+    needs_torch,
+    write_case,
+)
 
 
 def route(logits, k):
@@ -196,6 +207,18 @@ def changes_its_input(logits, k):
 def test_run_passes_no_misbehaving_function(function, error, words):
     with pytest.raises(error, match=words):
         Case(TINY).run(function, "numpy")
+
+
+def test_the_rerun_command_of_python_m_runs(tmp_path):
+    # This Python finds the package, but has no `moe-conform` script, as after `pip install --user`.
+    assert call("-m", "venv", "--without-pip", tmp_path, program=sys.executable).code == 0
+    (packages,) = tmp_path.glob("lib/*/site-packages")
+    (packages / "found.pth").write_text(str(PREFIX.parent))
+    adapter = ("--impl", ROOT / "tests/adapters/numpy_variants.py", "--filter", TINY)
+    env = environment("doubles", PATH="/usr/bin:/bin")
+    run = judge("-m", "moe_conform", *adapter, program=tmp_path / "bin/python", env=env)
+    again = call("-c", run.cases[0]["rerun"], program="sh", env=env)
+    assert again.code == 1 and "[weights]" in again.out, again.err
 
 
 TORCH_CHECKS = """

@@ -4,7 +4,8 @@
 
 namespace moe {
 
-// The report's timings in Google Benchmark's own JSON, with a repetition for each round.
-void write_benchmark_json(const std::string& path, const Report& report);
+// The report's timings in Google Benchmark's own JSON: a repetition for each round, and then that
+// library's four aggregates.
+std::string benchmark_json(const Report& report);
 
 }  // namespace moe

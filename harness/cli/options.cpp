@@ -2,11 +2,13 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <sstream>
 
 #include "harness/cases/grid.hpp"
 #include "harness/cli/version.hpp"
 #include "harness/core/errors.hpp"
 #include "harness/core/text.hpp"
+#include "harness/report/console.hpp"
 
 namespace moe {
 namespace {
@@ -14,8 +16,8 @@ namespace {
 using Command = Options::Command;
 
 constexpr const char* kFooter =
-    "With no command, runs the selected cases.\n"
-    "Exit status: 0 all well, 1 a case failed or regressed, 2 bad usage or input,\n"
+    "With no command, runs the selected cases. An output FILE of - is standard output.\n"
+    "Exit status: 0 all well, 1 a failure, a regression or no pass, 2 bad usage or input,\n"
     "3 this machine cannot run it.";
 
 class Parser {
@@ -51,7 +53,7 @@ class Parser {
     add_merge(command(Command::kMerge, "merge", "Join the reports of shards, or of repeats"));
     CLI::App& report = command(Command::kReport, "report", "Make one HTML page of reports");
     add_reports(report, "REPORT.json", "The reports");
-    add_text(report, "--html", "FILE", options_.html, "Write the page there")->required();
+    add_output(report, "--html", options_.html, "Write the page there")->required();
     add_nccl(command(Command::kDevices, "devices", "Say what can run here, and why not"));
   }
 
@@ -60,7 +62,9 @@ class Parser {
     try {
       app_.parse(arguments);
     } catch (const CLI::Success& request) {
-      app_.exit(request);
+      std::stringstream text;
+      app_.exit(request, text);
+      for (std::string line; std::getline(text, line);) print_line(line);
       return false;
     } catch (const CLI::ParseError& error) {
       check_extras();
@@ -89,6 +93,20 @@ class Parser {
         ->type_name(word);
   }
 
+  CLI::Option* add_output(CLI::App& app, const char* flag, std::optional<std::string>& path,
+                          const char* help) {
+    const auto store = [this, flag, &path](const std::string& text) {
+      if (text != "-") {
+        path = text;
+        return;
+      }
+      const std::string other = std::exchange(options_.standard_output, flag);
+      if (!other.empty() && other != flag)
+        bad_input("{} and {} cannot both write to standard output", other, flag);
+    };
+    return app.add_option_function<std::string>(flag, store, help)->type_name("FILE");
+  }
+
   static CLI::Option* add_list(CLI::App& app, const char* flag, const std::string& word,
                                std::vector<std::string>& target, const char* help) {
     return app.add_option(flag, target, help)->type_name(word)->allow_extra_args(false);
@@ -115,8 +133,8 @@ class Parser {
     add_field(app, Field::real("--bench-time", 0.001, 3600), "SECONDS",
               "Time budget of a case [0.25; on a GPU, 0.5]",
               [this](const Value& value) { options_.bench_seconds = std::get<double>(value); });
-    add_text(app, "--benchmark-out", "FILE", options_.benchmark_out,
-             "Write Google Benchmark's JSON there");
+    add_output(app, "--benchmark-out", options_.benchmark_out,
+               "Write Google Benchmark's JSON there");
   }
 
   // "5", "5%" and "0.05" all look right to somebody, so a bare fraction is refused.
@@ -146,22 +164,24 @@ class Parser {
     app.add_flag("--allow-simulator", rules.allow_simulator,
                  "Accept a change from a real GPU to none");
     app.add_flag("--allow-transport-change", rules.allow_transport_change,
-                 "Accept a change from NCCL to another transport");
+                 "Accept a change from NCCL to another transport, or to shared GPUs");
+    app.add_flag("--allow-ungated-times", rules.allow_ungated_times,
+                 "Accept that some of the baseline's times cannot be gated");
     app.add_flag("--gate-times", rules.gate_times_across_devices,
                  "Gate times even between different devices");
     app.add_flag("--same-inputs", rules.same_inputs, "Fail where a case's inputs differ");
-    add_text(app, "--json", "FILE", options_.json, "Write the whole comparison there");
-    add_text(app, "--markdown", "FILE", options_.markdown, "Write it there for a pull request");
-    add_text(app, "--junit", "FILE", options_.junit,
-             "Write the new cases, and a failure for each regression");
+    add_output(app, "--json", options_.json, "Write the whole comparison there");
+    add_output(app, "--markdown", options_.markdown, "Write it there for a pull request");
+    add_output(app, "--junit", options_.junit,
+               "Write the new cases, and a failure for each regression");
   }
 
   void add_merge(CLI::App& app) {
     add_reports(app, "SHARD.json", "The reports");
     app.add_flag("--repeats", options_.merge_repeats,
                  "They are runs of the same cases, not shards");
-    add_text(app, "--json", "FILE", options_.json, "Write the joined report there")->required();
-    add_text(app, "--junit", "FILE", options_.junit, "Write it as JUnit XML too");
+    add_output(app, "--json", options_.json, "Write the joined report there")->required();
+    add_output(app, "--junit", options_.junit, "Write it as JUnit XML too");
   }
 
   void add_selection(CLI::App& app) {
@@ -231,8 +251,8 @@ class Parser {
   }
 
   void add_reporting(CLI::App& app) {
-    add_text(app, "--json", "FILE", options_.json, "Write the report there");
-    add_text(app, "--junit", "FILE", options_.junit, "Write it as JUnit XML");
+    add_output(app, "--json", options_.json, "Write the report there");
+    add_output(app, "--junit", options_.junit, "Write it as JUnit XML");
     add_list(app, "--waivers", "FILE", options_.waivers,
              "Known failures, which do not fail the run");
     add_field(app, Field::integer("--jobs", 1, 256), "N",

@@ -43,6 +43,7 @@ struct Options {
   CompareRules rules;
   bool merge_repeats = false;
 
+  std::string standard_output;  // the flag that was given `-`, and whose path below stays unset
   std::optional<std::string> json;
   std::optional<std::string> junit;
   std::optional<std::string> benchmark_out;

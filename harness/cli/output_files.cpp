@@ -1,15 +1,29 @@
 #include "harness/cli/output_files.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <filesystem>
 
 #include "harness/bench/benchmark_json.hpp"
 #include "harness/core/errors.hpp"
 #include "harness/core/files.hpp"
+#include "harness/core/text.hpp"
 #include "harness/report/junit.hpp"
 #include "harness/report/report_json.hpp"
 
 namespace moe {
 namespace {
+
+int reserved_output = STDOUT_FILENO;
+
+[[noreturn]] void cannot_write_standard_output() {
+  bad_input("standard output: cannot write: {}", system_error_text());
+}
+
+void write_standard_output(std::string_view text) {
+  if (!write_all(reserved_output, std::as_bytes(std::span(text)))) cannot_write_standard_output();
+}
 
 // A pipe or a device may be named any number of times.
 bool is_same_file(const std::string& a, const std::string& b) {
@@ -56,10 +70,30 @@ std::vector<std::string> slowdowns(const Report& report) {
   return found;
 }
 
+void reserve_standard_output() {
+  reserved_output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  if (reserved_output < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) cannot_write_standard_output();
+}
+
+void write_output_files(const Options& options, const std::vector<OutputFile>& files) {
+  std::vector<std::string> errors;
+  for (const OutputFile& file : files) {
+    try {
+      if (file.path) write_file(*file.path, file.text());
+      if (options.standard_output == file.flag) write_standard_output(file.text());
+    } catch (const InputError& error) {
+      errors.emplace_back(error.what());
+    }
+  }
+  if (!errors.empty()) bad_input("{}", join(errors, "; "));
+}
+
 void write_output_files(const Options& options, const Report& report) {
-  if (options.json) write_report(*options.json, report);
-  if (options.junit) write_junit(*options.junit, report, slowdowns(report));
-  if (options.benchmark_out) write_benchmark_json(*options.benchmark_out, report);
+  write_output_files(
+      options,
+      {{"--json", options.json, [&] { return report_text(report); }},
+       {"--junit", options.junit, [&] { return junit_xml(report, slowdowns(report)); }},
+       {"--benchmark-out", options.benchmark_out, [&] { return benchmark_json(report); }}});
 }
 
 }  // namespace moe

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "harness/cli/options.hpp"
 #include "harness/report/pace.hpp"
 
@@ -8,6 +10,18 @@ namespace moe {
 // Throws an input error now for a file that could not be written later, or that would replace one
 // of `inputs` or another output.
 void check_output_files(const Options& options, const std::vector<std::string>& inputs);
+
+// Keeps standard output for the flag that was given `-`. The console's text goes to standard error.
+void reserve_standard_output();
+
+struct OutputFile {
+  const char* flag;
+  std::optional<std::string> path;
+  std::function<std::string()> text;
+};
+
+// Writes those that were asked for. Throws an input error for those that failed, after trying all.
+void write_output_files(const Options& options, const std::vector<OutputFile>& files);
 
 // --json, --junit and --benchmark-out.
 void write_output_files(const Options& options, const Report& report);

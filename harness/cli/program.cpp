@@ -6,6 +6,7 @@
 #include "harness/cases/case_file.hpp"
 #include "harness/cli/choose_implementation.hpp"
 #include "harness/cli/judge_cases.hpp"
+#include "harness/cli/output_files.hpp"
 #include "harness/cli/report_commands.hpp"
 #include "harness/core/errors.hpp"
 #include "harness/core/files.hpp"
@@ -64,6 +65,7 @@ int dispatch(const Catalog& catalog, const Options& options) {
 
 int run_program(const std::vector<std::string>& command_line, const Catalog& catalog,
                 const BuiltIns& built_ins) {
+  (void)std::signal(SIGXFSZ, SIG_IGN);  // under `ulimit -f`, a write then fails with its cause
   if (command_line.size() == 2 && command_line[1] == kWorkerArgument) {
     return serve_as_worker(
         [&](const WorkerOptions& options) { return open_plugin(built_ins, options); });
@@ -71,7 +73,11 @@ int run_program(const std::vector<std::string>& command_line, const Catalog& cat
   (void)std::signal(SIGCHLD, SIG_DFL);  // if inherited as ignored, workers' exits could not be read
   try {
     const std::optional<Options> options = parse_options(command_line, catalog);
-    return options ? dispatch(catalog, *options) : kExitOk;
+    if (options && !options->standard_output.empty()) reserve_standard_output();
+    const int code = options ? dispatch(catalog, *options) : kExitOk;
+    // A terminal that hung up takes no more text, and the signal is then the cause to report.
+    if (code <= kExitFailed) check_printed();
+    return code;
   } catch (const InputError& error) {
     print_error(error.what());
     return kExitBadInput;

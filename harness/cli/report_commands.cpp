@@ -4,7 +4,6 @@
 #include "harness/compare/merge.hpp"
 #include "harness/compare/render.hpp"
 #include "harness/core/errors.hpp"
-#include "harness/core/files.hpp"
 #include "harness/html/html_report.hpp"
 #include "harness/report/console.hpp"
 #include "harness/report/junit.hpp"
@@ -18,16 +17,17 @@ int compare_command(const Options& options) {
   const Comparison comparison = compare_reports(reports[0], reports[1], options.rules);
   const ComparisonView view{reports[0], reports[1], comparison};
   view.print();
-  if (options.json) write_file(*options.json, view.json());
-  if (options.markdown) write_file(*options.markdown, view.markdown());
-  if (options.junit) {
+  const auto junit = [&] {
     std::vector<std::string> regressions;
     for (const auto& [name, detail] : comparison.of(Change::kRegression)) {
       regressions.push_back(
           fmt::format("regression: {}{}{}", name, name.empty() ? "" : ": ", detail));
     }
-    write_junit(*options.junit, reports[1], regressions);
-  }
+    return junit_xml(reports[1], regressions);
+  };
+  write_output_files(options, {{"--json", options.json, [&] { return view.json(); }},
+                               {"--markdown", options.markdown, [&] { return view.markdown(); }},
+                               {"--junit", options.junit, junit}});
   return comparison.regressed() ? kExitFailed : kExitOk;
 }
 
@@ -42,8 +42,9 @@ int merge_command(const Options& options) {
 
 int report_command(const Options& options) {
   check_output_files(options, options.files);
-  write_file(options.html.value_or(""), html_report(read_reports(options.files)));
-  print_line(fmt::format("wrote {}", options.html.value_or("")));
+  const std::vector<Report> reports = read_reports(options.files);
+  write_output_files(options, {{"--html", options.html, [&] { return html_report(reports); }}});
+  if (options.html) print_line(fmt::format("wrote {}", *options.html));
   return kExitOk;
 }
 

@@ -2,9 +2,21 @@
 
 #include <fmt/core.h>
 
+#include <cstdlib>
+
 #include "harness/core/text.hpp"
 
 namespace moe {
+namespace {
+
+// The shell that reruns the case may not have the variable.
+std::string python_of(const WorkerOptions& worker) {
+  const char* from_environment = std::getenv("MOE_CONFORM_PYTHON");
+  const bool is_used = worker.python.empty() && worker.is_adapter() && from_environment != nullptr;
+  return is_used ? from_environment : worker.python;
+}
+
+}  // namespace
 
 std::string rerun_command(const Options& options, const Job& job, int mpi_processes) {
   const CaseResult& result = job.blank;
@@ -25,10 +37,11 @@ std::string rerun_command(const Options& options, const Job& job, int mpi_proces
     const WorkerOptions& worker = options.worker;
     const WorkerOptions defaults;
     add("--impl", worker.implementation);
-    if (!worker.python.empty()) add("--python", worker.python);
+    if (const std::string python = python_of(worker); !python.empty()) add("--python", python);
     if (worker.seed != defaults.seed) add("--seed", std::to_string(worker.seed));
     if (worker.schedule != defaults.schedule) add("--schedule", worker.schedule);
     if (options.transport != Options().transport) add("--transport", options.transport);
+    if (options.ignore_launcher) words.emplace_back("--ignore-launcher");
     if (job.timed) words.emplace_back("--bench");
     if (options.repeat > 1) add("--repeat", std::to_string(options.repeat));
     if (!worker.guards) words.emplace_back("--no-guards");

@@ -9,6 +9,7 @@ struct CompareRules {
   double threshold = kDefaultThreshold;
   bool allow_simulator = false;
   bool allow_transport_change = false;
+  bool allow_ungated_times = false;
   bool gate_times_across_devices = false;
   bool same_inputs = false;
 };
@@ -54,6 +55,9 @@ struct ComparedTime {
 struct Comparison {
   std::array<std::vector<Finding>, kChangeCount> findings;
   size_t common_cases = 0;
+  size_t missing_cases = 0;  // of the baseline's
+  size_t baseline_passes = 0;
+  size_t kept_passes = 0;  // those of them that still pass
   OutputClasses outputs;
   std::vector<ComparedTime> times;
   bool has_times = false;  // in the baseline
@@ -62,6 +66,8 @@ struct Comparison {
   void add(Change change, std::string name, std::string detail) {
     findings[static_cast<size_t>(change)].push_back({std::move(name), std::move(detail)});
   }
+  // A regression, or a note if `flag` was given.
+  void add_unless(bool allowed, const char* flag, std::string name, const std::string& detail);
   const std::vector<Finding>& of(Change change) const {
     return findings[static_cast<size_t>(change)];
   }

@@ -77,6 +77,21 @@ void check_no_gap(const std::vector<Report>& shards) {
   }
 }
 
+// The hosts' names may differ, as a scheduler gives others every night.
+void check_same_host_counts(const Report& all, const Report& repeat) {
+  std::unordered_map<std::string_view, size_t> counts;
+  for (const CaseResult& result : all.cases) {
+    if (result.timing && !result.hosts.empty()) counts.emplace(result.name, result.host_count());
+  }
+  for (const CaseResult& result : repeat.cases) {
+    const auto known = counts.find(result.name);
+    if (known == counts.end() || result.hosts.empty() || known->second == result.host_count())
+      continue;
+    bad_input("{} and {} timed {} on different numbers of hosts: {} and {}", all.source,
+              repeat.source, result.name, known->second, result.host_count());
+  }
+}
+
 // Two runs do not measure five bandwidths alike to five digits.
 bool holds_a_run_of(const Limits& all, const Limits& next) {
   constexpr std::ptrdiff_t kEnough = 5;
@@ -88,11 +103,9 @@ bool holds_a_run_of(const Limits& all, const Limits& next) {
 }
 
 // Which result speaks for a case that had several.
-int badness(Status status) {
-  constexpr std::array kOrder{Status::kPass,        Status::kUnexpectedPass, Status::kSkipped,
-                              Status::kUnsupported, Status::kExpectedFail,   Status::kFail,
-                              Status::kTimeout,     Status::kCrash,          Status::kInvalid};
-  return static_cast<int>(std::ranges::find(kOrder, status) - kOrder.begin());
+bool is_worse(const CaseResult& a, const CaseResult& b) {
+  return std::pair(badness(a.status), badness(a.unwaived_status())) >
+         std::pair(badness(b.status), badness(b.unwaived_status()));
 }
 
 void add_rounds(std::array<Series, 2>& all, std::array<Series, 2>& next, int earlier_runs) {
@@ -109,6 +122,7 @@ std::optional<Timing> joined_timing(std::optional<Timing> all, std::optional<Tim
   if (!all || !next) return all ? all : next;
   add_rounds(all->series, next->series, earlier_runs);
   all->settled = all->settled && next->settled;
+  all->shares_gpu = all->shares_gpu || next->shares_gpu;
   if (all->against && next->against) {
     add_rounds(*all->against, *next->against, earlier_runs);
   } else {
@@ -126,7 +140,8 @@ void add_result(CaseResult& all, int earlier_runs, CaseResult next, int next_run
   std::ranges::copy(history(next, next_runs), std::back_inserter(statuses));
   std::optional<Timing> timing =
       joined_timing(std::move(all.timing), std::move(next.timing), earlier_runs);
-  if (badness(next.status) > badness(all.status)) std::swap(all, next);
+  if (is_worse(next, all)) std::swap(all, next);
+  all.shares_gpu = all.shares_gpu || next.shares_gpu;
 
   for (auto& [name, output] : all.outputs) {
     const auto other = next.outputs.find(name);
@@ -178,6 +193,7 @@ Report merge_repeats(std::vector<Report> repeats) {
       bad_input("{} and {} are not repeats: their cases, inputs or transports differ", all.source,
                 repeat.source);
     }
+    check_same_host_counts(all, repeat);
     if (!all.implementation.gpu && !all.limits.empty() &&
         all.environment.cpu != repeat.environment.cpu) {
       bad_input("{} and {} were timed on different CPUs", all.source, repeat.source);

@@ -49,9 +49,10 @@ std::string describe_run(const Report& report) {
 
 std::string verdict_line(const Comparison& comparison) {
   const size_t count = comparison.of(Change::kRegression).size();
-  return (count == 0 ? "No regression"
-                     : fmt::format("{} regression{}", count, count == 1 ? "" : "s")) +
-         (comparison.has_times && !comparison.times_gated ? ", but times were NOT gated" : "");
+  const bool ungated = comparison.has_times && !comparison.times_gated;
+  if (count == 0) return ungated ? "No regression, but times were NOT gated" : "No regression";
+  return fmt::format("{} regression{}{}", count, count == 1 ? "" : "s",
+                     ungated ? ", and times were NOT gated" : "");
 }
 
 std::string outputs_line(const Comparison& comparison) {
@@ -132,6 +133,9 @@ std::string ComparisonView::json() const {
                {"baseline", run_json(before)},
                {"new", run_json(now)},
                {"common_cases", comparison.common_cases},
+               {"missing_cases", comparison.missing_cases},
+               {"baseline_passes", comparison.baseline_passes},
+               {"kept_passes", comparison.kept_passes},
                {"outputs",
                 {{"identical", outputs.identical},
                  {"different_but_legal", outputs.legal},

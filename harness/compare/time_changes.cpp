@@ -33,17 +33,53 @@ double floor_share(const Report& report, const CaseResult& result, size_t cache)
          result.timing->series[cache].median_us();
 }
 
-// Empty if they are gated.
-std::string why_not_gated(const Report& before, const Report& now,
-                          const std::vector<TimedPair>& pairs, const CompareRules& rules) {
-  if (!same_device(before, now) && !rules.gate_times_across_devices) {
-    return "the devices differ; --gate-times would gate them";
+// Empty if the two times are of the same work.
+std::string why_not_alike(const CaseResult& before, const CaseResult& now) {
+  if (before.input_digest.empty() || now.input_digest.empty()) return "it has no input digest";
+  if (before.input_digest != now.input_digest) return "its inputs differ";
+  if (!now.timing) return now.reason.empty() ? "it was not timed" : now.reason;
+  if (before.transport != now.transport) {
+    return fmt::format("the transport was {}, and is now {}", before.transport, now.transport);
   }
+  if (!now.has_comparable_time()) return "its ranks now share a GPU";
+  // By their number, since a scheduler gives other hosts every night.
+  if (!before.hosts.empty() && !now.hosts.empty() && before.host_count() != now.host_count()) {
+    return fmt::format("the number of its hosts was {}, and is now {}", before.host_count(),
+                       now.host_count());
+  }
+  return "";
+}
+
+// Takes out and lists the pairs that cannot be compared. Returns what that costs the gate, if
+// anything.
+std::string drop_unlike(std::vector<TimedPair>& pairs, const CompareRules& rules,
+                        Comparison& comparison) {
+  const size_t all = pairs.size();
+  std::vector<Finding> lost;
+  std::erase_if(pairs, [&](const TimedPair& pair) {
+    const CaseResult& before = *pair.before;
+    const CaseResult& now = *pair.now;
+    const std::string why = why_not_alike(before, now);
+    if (why.empty()) return false;
+    const bool same_inputs = before.input_digest == now.input_digest;
+    if (same_inputs) comparison.add(Change::kLostTiming, now.name, why);
+    const bool moved = before.transport != now.transport || now.shares_gpu;
+    if (!(same_inputs && moved && rules.allow_transport_change)) lost.push_back({now.name, why});
+    return true;
+  });
+  if (lost.empty()) return "";
+  return fmt::format("{} of the baseline's {} times cannot be gated, such as that of {}: {}",
+                     lost.size(), all, lost.front().name, lost.front().detail);
+}
+
+// Empty if the baseline has enough.
+std::string why_too_few_runs(const std::vector<TimedPair>& pairs) {
   size_t runs = 0;
   for (const TimedPair& pair : pairs) runs = std::max(runs, runs_in(*pair.before->timing));
   if (runs >= kLeastBaselineRuns) return "";
   return fmt::format(
-      "the baseline has {} run{}, and needs {} or more to show its noise; make it with --repeat",
+      "times cannot be gated: the baseline has {} run{}, and needs {} or more to show its noise, "
+      "so make it with --repeat",
       runs, runs == 1 ? "" : "s", kLeastBaselineRuns);
 }
 
@@ -74,18 +110,27 @@ void compare_times(const Report& before, const Report& now, std::vector<TimedPai
                    const CompareRules& rules, Comparison& comparison) {
   comparison.has_times =
       std::ranges::any_of(before.cases, [](const CaseResult& c) { return c.timing.has_value(); });
-  std::erase_if(pairs, [](const TimedPair& p) {
-    return p.before->timing->shares_gpu || p.now->timing->shares_gpu;
-  });
-  if (pairs.empty()) return;
+  const std::string lost = drop_unlike(pairs, rules, comparison);
   if (before.implementation.simulated != now.implementation.simulated) {
+    if (pairs.empty()) return;
     return comparison.add(Change::kNote, "",
                           "times are not compared: only one report's are simulated");
   }
-  const std::string excuse = why_not_gated(before, now, pairs, rules);
-  comparison.times_gated = excuse.empty();
-  if (!excuse.empty())
-    comparison.add(Change::kNote, "", "times are shown but not gated: " + excuse);
+  const bool must_gate = same_device(before, now) || rules.gate_times_across_devices;
+  const auto add_ungated = [&](const std::string& why) {
+    if (!must_gate || why.empty()) return;
+    comparison.add_unless(rules.allow_ungated_times, "--allow-ungated-times", "", why);
+  };
+  add_ungated(lost);
+  if (pairs.empty()) return;
+  const std::string too_few_runs = why_too_few_runs(pairs);
+  add_ungated(too_few_runs);
+  comparison.times_gated = must_gate && too_few_runs.empty();
+  if (!must_gate) {
+    comparison.add(
+        Change::kNote, "",
+        "times are shown but not gated: the devices differ; --gate-times would gate them");
+  }
   if (now.implementation.simulated) comparison.add(Change::kNote, "", "all times are simulated");
 
   std::map<std::string_view, TimedPair> by_name;

@@ -3,11 +3,13 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include <array>
 #include <atomic>
 #include <cerrno>
 #include <filesystem>
+#include <memory>
 
 #include "harness/core/errors.hpp"
 #include "harness/core/text.hpp"
@@ -58,28 +60,38 @@ bool write_at(int descriptor, uint64_t offset, std::span<const std::byte> from) 
   });
 }
 
+bool write_all(int descriptor, std::span<const std::byte> from) {
+  return transfer_all(from.size(), [&](size_t done) {
+    return write(descriptor, from.data() + done, from.size() - done);
+  });
+}
+
 uint64_t size_of_file(int descriptor) {
   struct stat status{};
   return fstat(descriptor, &status) == 0 ? static_cast<uint64_t>(status.st_size) : 0;
 }
 
 std::string read_text_file(const std::string& path, size_t limit) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (file.get() < 0) bad_input("cannot read: {}", system_error_text());
+  // zlib passes through what is not gzip.
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rbe"), gzclose);
+  if (!file) bad_input("cannot read: {}", system_error_text());
+  std::error_code not_a_regular_file;
+  const uint64_t size = fs::file_size(path, not_a_regular_file);
+  const uint64_t stored = not_a_regular_file ? 0 : size;
   std::string text;
-  text.reserve(std::min<size_t>(size_of_file(file.get()), limit) +
-               1024);  // room for a parser's padding
+  text.reserve(std::min<size_t>(stored, limit) + 1024);  // room for a parser's padding
   std::array<char, 65536> buffer;
-  while (size_of_file(file.get()) <= limit && text.size() <= limit) {
-    const ssize_t got = read(file.get(), buffer.data(), buffer.size());
+  while (stored <= limit && text.size() <= limit) {
+    const int got = gzread(file.get(), buffer.data(), buffer.size());
+    int error = Z_OK;
+    gzerror(file.get(), &error);
+    if (error == Z_ERRNO) bad_input("cannot read: {}", system_error_text());
+    if (error != Z_OK)
+      bad_input("its gzip data is {}", error == Z_BUF_ERROR ? "cut short" : "damaged");
     if (got == 0) return text;
-    if (got > 0) {
-      text.append(buffer.data(), static_cast<size_t>(got));
-    } else if (errno != EINTR) {
-      bad_input("cannot read: {}", system_error_text());
-    }
+    text.append(buffer.data(), static_cast<size_t>(got));
   }
-  bad_input("the file is larger than the limit of {} MiB", limit >> 20U);
+  bad_input("the file's text is larger than the limit of {} MiB", limit >> 20U);
 }
 
 void make_writable_directory(const std::string& directory) {
@@ -118,10 +130,7 @@ AtomicFile::~AtomicFile() {
 }
 
 void AtomicFile::write(std::span<const std::byte> bytes) {
-  const bool written = transfer_all(bytes.size(), [&](size_t done) {
-    return ::write(file_.get(), bytes.data() + done, bytes.size() - done);
-  });
-  if (!written) cannot_write(path_);
+  if (!write_all(file_.get(), bytes)) cannot_write(path_);
 }
 
 void AtomicFile::commit() {

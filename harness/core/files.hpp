@@ -29,10 +29,11 @@ class Descriptor {
 // These return false on an error or an early end, with errno set.
 bool read_at(int descriptor, uint64_t offset, std::span<std::byte> to);
 bool write_at(int descriptor, uint64_t offset, std::span<const std::byte> from);
+bool write_all(int descriptor, std::span<const std::byte> from);
 
 uint64_t size_of_file(int descriptor);
 
-// Pipes work too. Throws an input error past `limit` bytes.
+// Pipes work too, and gzip is inflated. Throws an input error past `limit` bytes of text.
 std::string read_text_file(const std::string& path, size_t limit);
 
 // Makes the folder if need be. Throws an input error if files cannot be written there.

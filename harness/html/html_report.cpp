@@ -21,14 +21,11 @@ extern const char* const js;
 
 namespace {
 
-// Reports of one device form a trend. Two plug-ins may share a name, and shards must not hide
-// each other.
+// Reports of one device share a column. Two plug-ins may share a name.
 std::string page_device(const Report& report) {
   const ImplementationInfo& about = report.implementation;
   std::string device = about.device_key();
   if (!about.path.empty()) device += " " + about.path.substr(about.path.rfind('/') + 1);
-  if (report.shard)
-    device += fmt::format(", shard {}/{}", report.shard->index, report.shard->count);
   return device;
 }
 
@@ -38,6 +35,8 @@ Json page_run(const Report& report) {
   return {
       {"file", printable(report.source)},
       {"device", printable(page_device(report))},
+      {"shard", report.shard ? fmt::format("{}/{}", report.shard->index, report.shard->count) : ""},
+      {"ofCases", report.shard ? report.shard->of_cases : 0},
       {"simulated", about.simulated},
       {"gpu", about.gpu.has_value()},
       {"cpu", printable(environment.cpu)},
@@ -76,8 +75,7 @@ Json page_result(const CaseResult& result, const Limits& limits) {
   if (share) json["share"] = *share;
   for (const std::string& line : explain_causes(result)) json["why"].push_back(printable(line));
   if (!result.rerun.empty()) json["rerun"] = printable(result.rerun);
-  if (result.timing && !result.timing->shares_gpu)
-    json["timing"] = page_timing(*result.timing, limits);
+  if (result.has_comparable_time()) json["timing"] = page_timing(*result.timing, limits);
   return json;
 }
 

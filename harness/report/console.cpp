@@ -5,9 +5,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cerrno>
 #include <cstdlib>
 #include <map>
+#include <set>
+#include <system_error>
 
+#include "harness/core/errors.hpp"
 #include "harness/core/text.hpp"
 #include "harness/report/pace.hpp"
 
@@ -17,9 +22,12 @@ namespace {
 constexpr std::chrono::milliseconds kRedrawInterval{50};
 constexpr size_t kMostReasons = 8;
 
+// Kept for the end, since a lost line must not cost the run its report.
+std::atomic<int> stdout_errno{0};
+
 void print_raw(std::string_view text, FILE* to) {
-  (void)std::fwrite(text.data(), 1, text.size(), to);
-  (void)std::fflush(to);
+  if (std::fwrite(text.data(), 1, text.size(), to) == text.size() && std::fflush(to) == 0) return;
+  if (to == stdout && errno != EPIPE) stdout_errno = errno;
 }
 
 bool stdout_is_terminal() {
@@ -141,12 +149,25 @@ void print_declines(const Report& report) {
   if (others > 0) print_line(fmt::format("{:>7}  for other reasons", others));
 }
 
+void print_waiver_warnings(const Report& report) {
+  std::set<std::string_view> warnings;
+  for (const CaseResult& result : report.cases) {
+    warnings.insert(result.waiver_warnings.begin(), result.waiver_warnings.end());
+  }
+  std::ranges::for_each(warnings, print_error);
+}
+
 }  // namespace
 
 void print_line(std::string_view line, FILE* to) { print_raw(printable(line) + "\n", to); }
 
 void print_error(std::string_view message) {
   print_line(fmt::format("moe-conform: {}", message), stderr);
+}
+
+void check_printed() {
+  if (stdout_errno == 0) return;
+  bad_input("standard output: cannot write: {}", std::generic_category().message(stdout_errno));
 }
 
 std::vector<std::string> explain_causes(const CaseResult& result) {
@@ -233,10 +254,12 @@ void print_summary(const Report& report) {
   print_changes_between_runs(report);
   print_pace(report);
   print_declines(report);
+  print_waiver_warnings(report);
   print_line("");
   print_table(report);
-  print_line(fmt::format("{} of {} cases in {:.1f} s{}", report.cases.size(), report.selected,
-                         report.seconds, report.complete() ? "" : ": INCOMPLETE"));
+  print_line(fmt::format("{} of {} cases in {:.1f} s{}{}", report.cases.size(), report.selected,
+                         report.seconds, report.complete() ? "" : ": INCOMPLETE",
+                         report.passed_nothing() ? ": NOTHING PASSED" : ""));
 }
 
 }  // namespace moe

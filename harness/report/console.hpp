@@ -12,13 +12,16 @@ namespace moe {
 void print_line(std::string_view line, FILE* to = stdout);
 void print_error(std::string_view message);
 
+// Throws an input error if anything that was printed to standard output has been lost.
+void check_printed();
+
 // The lines that explain a result: its status and name, what went wrong, and how to rerun it.
 std::vector<std::string> explain(const CaseResult& result);
 
 // The middle part of those, not indented.
 std::vector<std::string> explain_causes(const CaseResult& result);
 
-// What changed between runs, the verdicts of --against, and the counts by suite.
+// What changed between runs, the verdicts of --against, warnings, and the counts by suite.
 void print_summary(const Report& report);
 
 // A progress bar and the cases that need attention on a terminal; a line a case elsewhere.

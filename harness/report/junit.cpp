@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "harness/core/files.hpp"
 #include "harness/core/text.hpp"
 #include "harness/report/console.hpp"
 
@@ -29,9 +28,8 @@ struct TestSuite {
   }
 
   std::string attributes(std::string_view name) {
-    return fmt::format(
-        R"(name="{}" tests="{}" failures="{}" errors="{}" skipped="{}" time="{:.3f}")",
-        escape_markup(name), tests, counts["failure"], counts["error"], counts["skipped"], seconds);
+    return fmt::format(R"(name="{}" tests="{}" failures="{}" errors="{}" time="{:.3f}")",
+                       escape_markup(name), tests, counts["failure"], counts["error"], seconds);
   }
 };
 
@@ -56,8 +54,7 @@ std::string test_case(const CaseResult& result, const std::string& suite) {
 
 }  // namespace
 
-void write_junit(const std::string& path, const Report& report,
-                 const std::vector<std::string>& run_failures) {
+std::string junit_xml(const Report& report, const std::vector<std::string>& run_failures) {
   std::map<std::string, TestSuite> suites;
   TestSuite total;
   const auto add = [&](const CaseResult& result) {
@@ -76,14 +73,17 @@ void write_junit(const std::string& path, const Report& report,
   std::ranges::for_each(report.cases, add);
   std::ranges::for_each(run_failures, add_for_run);
   if (!report.complete()) add_for_run("the run is incomplete");
+  if (total.counts["skipped"] == total.tests) add_for_run("nothing passed");
 
   std::string text =
       fmt::format("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {}>\n",
                   total.attributes("moe-conform on " + report.implementation.device_key()));
   for (auto& [name, suite] : suites) {
-    text += fmt::format("  <testsuite {}>\n{}  </testsuite>\n", suite.attributes(name), suite.body);
+    // The schema of Jenkins' xUnit has `skipped` here, but not on the root.
+    text += fmt::format("  <testsuite {} skipped=\"{}\">\n{}  </testsuite>\n",
+                        suite.attributes(name), suite.counts["skipped"], suite.body);
   }
-  write_file(path, text + "</testsuites>\n");
+  return text + "</testsuites>\n";
 }
 
 }  // namespace moe

@@ -221,7 +221,7 @@ std::string TimeRatio::figures() const {
 std::vector<TimeRatio> judge_interleaved(const Report& report) {
   std::vector<Evidence> cases;
   for (const CaseResult& result : report.cases) {
-    if (!result.timing || !result.timing->against || result.timing->shares_gpu) continue;
+    if (!result.has_comparable_time() || !result.timing->against) continue;
     for (const size_t cache : {kWarm, kCold}) {
       const Series& own = result.timing->series[cache];
       const Series& against = (*result.timing->against)[cache];

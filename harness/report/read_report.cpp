@@ -81,6 +81,9 @@ CaseResult read_case(const JsonView& json) {
   });
   json.for_items("flaky",
                  [&](const JsonView& status) { result.flaky.push_back(read_status(status)); });
+  json.for_items("waiver_statuses", [&](const JsonView& status) {
+    result.waiver_statuses.push_back(read_status(status));
+  });
   if (const auto compared = json.find("compared_with_baseline"))
     result.compared_with_baseline = compared->flag();
   if (const auto status = json.find("waived_status")) result.waived_status = read_status(*status);

@@ -6,7 +6,8 @@ namespace moe {
 
 inline constexpr size_t kMaxReportBytes = size_t{2} << 30U;
 
-// Unknown fields are ignored. Throws an input error that names the file and the cause.
+// Unknown fields are ignored, and the file may be in gzip. Throws an input error that names the
+// file and the cause.
 Report read_report(const std::string& path);
 
 // Several at once, on as many cores as there are.

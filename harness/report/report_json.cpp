@@ -50,6 +50,8 @@ Json to_json(const CaseResult& result, const Limits& limits) {
   }
   set_if_given(json, "waiver", result.waiver);
   if (result.waived_status) json["waived_status"] = name_of(*result.waived_status);
+  for (const Status status : result.waiver_statuses)
+    json["waiver_statuses"].push_back(name_of(status));
   for (const Status status : result.flaky) json["flaky"].push_back(name_of(status));
   json["seconds"] = rounded(result.seconds, 1e6);
   if (result.timing) json["timing"] = moe::to_json(*result.timing, limits);
@@ -126,7 +128,7 @@ Failure failure_from_json(const Json& json) {
   return failure;
 }
 
-void write_report(const std::string& path, const Report& report) {
+std::string report_text(const Report& report) {
   Json summary = Json::object();
   const StatusCounts counts = report.counts();
   for (size_t i = 0; i < counts.size(); ++i) summary[std::string(kStatusNames[i])] = counts[i];
@@ -157,8 +159,11 @@ void write_report(const std::string& path, const Report& report) {
         .append(dump_json(to_json(result, report.limits)));
   }
   text += "\n  ]\n}\n";
+  return text;
+}
 
-  write_file(path, text);
+void write_report(const std::string& path, const Report& report) {
+  write_file(path, report_text(report));
 }
 
 }  // namespace moe

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
 
 namespace moe {
 
@@ -11,6 +12,15 @@ bool is_failure(Status status) {
   return status == Status::kFail || status == Status::kCrash || status == Status::kTimeout ||
          status == Status::kUnexpectedPass;
 }
+
+int badness(Status status) {
+  constexpr std::array kOrder{Status::kPass,        Status::kUnexpectedPass, Status::kSkipped,
+                              Status::kUnsupported, Status::kExpectedFail,   Status::kFail,
+                              Status::kTimeout,     Status::kCrash,          Status::kInvalid};
+  return static_cast<int>(std::ranges::find(kOrder, status) - kOrder.begin());
+}
+
+size_t CaseResult::host_count() const { return std::set(hosts.begin(), hosts.end()).size(); }
 
 std::string ImplementationInfo::device_key() const {
   std::string key = name;
@@ -60,10 +70,15 @@ bool Report::judged_nothing() const {
   });
 }
 
+bool Report::passed_nothing() const {
+  return std::ranges::none_of(cases, has_passed, &CaseResult::status);
+}
+
 ExitCode Report::exit_code() const {
   if (std::ranges::count(cases, Status::kInvalid, &CaseResult::status) > 0) return kExitBadInput;
   if (std::ranges::any_of(cases, is_failure, &CaseResult::status)) return kExitFailed;
-  return judged_nothing() ? kExitBadInput : kExitOk;
+  if (judged_nothing()) return kExitBadInput;
+  return passed_nothing() ? kExitFailed : kExitOk;
 }
 
 }  // namespace moe

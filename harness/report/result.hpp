@@ -39,6 +39,10 @@ inline bool has_passed(Status status) {
   return status == Status::kPass || status == Status::kUnexpectedPass;
 }
 
+// Orders statuses from best to worst: a crash is worse than a timeout, and that than a wrong
+// answer.
+int badness(Status status);
+
 enum ExitCode : uint8_t { kExitOk = 0, kExitFailed = 1, kExitBadInput = 2, kExitCannotRun = 3 };
 
 struct OutputRecord {
@@ -75,10 +79,17 @@ struct CaseResult {
   std::string rerun;
   std::string waiver;  // its reason
   std::optional<Status> waived_status;
-  std::vector<Status> flaky;  // of each run, if they differ
+  std::vector<Status> waiver_statuses;       // if its waiver names those that it covers
+  std::vector<std::string> waiver_warnings;  // for the console; not stored
+  std::vector<Status> flaky;                 // of each run, if they differ
   std::optional<Timing> timing;
   std::optional<Shrunk> shrunk;
   double seconds = 0;
+
+  Status unwaived_status() const { return waived_status.value_or(status); }
+  size_t host_count() const;  // 0 if none was recorded
+  // Times of ranks that shared a GPU mean nothing.
+  bool has_comparable_time() const { return timing && !timing->shares_gpu && !shares_gpu; }
 };
 
 struct GpuInfo {
@@ -148,6 +159,7 @@ struct Report {
   std::unordered_map<std::string, size_t> case_places() const;
   StatusCounts counts() const;
   bool judged_nothing() const;
+  bool passed_nothing() const;
   ExitCode exit_code() const;
 };
 

@@ -8,7 +8,8 @@
 namespace moe {
 namespace {
 
-std::string timing_notes(const Timing& timing) {
+std::string timing_notes(const CaseResult& result) {
+  const Timing& timing = *result.timing;
   std::string notes;
   const Traffic& traffic = timing.traffic;
   if (traffic.collective_bytes > 0) {
@@ -16,7 +17,7 @@ std::string timing_notes(const Timing& timing) {
     notes += fmt::format(" [algorithm {:.3g} GB/s, bus {:.3g} GB/s]", algorithm,
                          algorithm * traffic.bus_factor);
   }
-  if (timing.shares_gpu) notes += " [ranks share a GPU]";
+  if (!result.has_comparable_time()) notes += " [ranks share a GPU]";
   if (std::ranges::any_of(timing.series, [](const Series& s) { return s.throttled_share() > 0; })) {
     notes += " [throttled]";
   }
@@ -41,7 +42,7 @@ std::string timing_line(const Report& report, const CaseResult& result) {
           ? "-"
           : fmt::format("{:.1f}%", 100 * report.limits.floor_us(bytes, kCold) / cold_us);
   return fmt::format("{}{:>10.4g}{:>8}  {}{}", line, gb_per_s(bytes, cold_us), share, result.name,
-                     timing_notes(timing));
+                     timing_notes(result));
 }
 
 }  // namespace

@@ -19,15 +19,35 @@ std::string required_words(const Json& json, const std::string& key) {
   return text;
 }
 
+// A list of names, or just one.
+std::vector<Status> statuses_from_json(const Json& json) {
+  constexpr std::array kWaivable{Status::kFail, Status::kCrash, Status::kTimeout};
+  if (json.empty()) bad_input("'statuses' is empty; leave it out to cover every failure");
+  std::vector<Status> statuses;
+  for (const Json& name : json.is_array() ? json : Json::array({json})) {
+    const auto* found =
+        std::ranges::find(kWaivable, name.is_string() ? name.get<std::string>() : "", name_of);
+    if (found == kWaivable.end()) {
+      bad_input("'statuses' may hold fail, crash and timeout, but not {}", excerpt(name));
+    }
+    statuses.push_back(*found);
+  }
+  return statuses;
+}
+
 Waiver waiver_from_json(const Json& json, const std::string& origin) {
-  Waiver waiver{required_words(json, "pattern"), required_words(json, "reason"), "", true, origin};
+  Waiver waiver{
+      required_words(json, "pattern"), required_words(json, "reason"), "", true, origin, {}};
   if (!json.value("device", Json()).is_null()) waiver.device = required_words(json, "device");
   if (const Json strict = json.value("strict", Json()); !strict.is_null()) {
     waiver.strict = std::get<bool>(Field::flag("strict").accept(value_from_json(strict, "strict")));
   }
+  if (const Json statuses = json.value("statuses", Json()); !statuses.is_null()) {
+    waiver.statuses = statuses_from_json(statuses);
+  }
   // A later release may add keys, but a misspelt `device` would widen the waiver unseen.
   try {
-    check_keys(json, "a waiver", {"pattern", "reason", "device", "strict"});
+    check_keys(json, "a waiver", {"pattern", "reason", "device", "strict", "statuses"});
   } catch (const InputError& error) {
     print_error(fmt::format("{}: ignored: {}", origin, error.what()));
   }
@@ -40,13 +60,23 @@ bool matches_device(const Waiver& waiver, const ImplementationInfo& implementati
          (implementation.gpu && glob_matches(waiver.device, implementation.gpu->name));
 }
 
+// A flaky case must not hide one kind of failure behind another.
+bool covers(const Waiver& waiver, const CaseResult& result) {
+  const auto is_covered = [&](Status status) {
+    return !is_failure(status) || std::ranges::count(waiver.statuses, status) > 0;
+  };
+  return waiver.statuses.empty() ||
+         (is_covered(result.status) && std::ranges::all_of(result.flaky, is_covered));
+}
+
 }  // namespace
 
 std::vector<Waiver> read_waivers(const std::string& path) {
   return with_context(path, [&] {
     const Json json = parse_damaged_json(read_text_file(path, kMaxWaiverBytes));
-    if (json.is_object() && json.value("version", Json(kWaiversVersion)) != kWaiversVersion) {
-      bad_input("its version is {}; this release reads version {}", excerpt(json.at("version")),
+    const Json version = json.contains("version") ? json.at("version") : Json(kWaiversVersion);
+    if (version != kWaiversVersion && version != std::to_string(kWaiversVersion)) {
+      bad_input("its version is {}; this release reads version {}", excerpt(version),
                 kWaiversVersion);
     }
     const Json& list = json.is_array() ? json : member(json, "waivers");
@@ -71,14 +101,22 @@ std::vector<Waiver> unmatched(std::vector<Waiver> waivers, const std::vector<std
 
 void apply_waivers(const std::vector<Waiver>& waivers, const ImplementationInfo& implementation,
                    CaseResult& result) {
-  const auto waiver = std::ranges::find_if(waivers, [&](const Waiver& candidate) {
-    return glob_matches(candidate.pattern, result.name) &&
-           matches_device(candidate, implementation);
-  });
-  if (waiver == waivers.end()) return;
+  const Waiver* waiver = nullptr;
+  for (const Waiver& candidate : waivers) {
+    if (!glob_matches(candidate.pattern, result.name)) continue;
+    if (!matches_device(candidate, implementation)) {
+      result.waiver_warnings.push_back(
+          fmt::format("{}: not used: its device '{}' does not match {}", candidate.origin,
+                      candidate.device, implementation.device_key()));
+    } else if (waiver == nullptr && covers(candidate, result)) {
+      waiver = &candidate;
+    }
+  }
+  if (waiver == nullptr) return;
   if (is_failure(result.status)) {
     result.waived_status = std::exchange(result.status, Status::kExpectedFail);
     result.waiver = waiver->reason;
+    result.waiver_statuses = waiver->statuses;
   } else if (result.status == Status::kPass) {
     if (waiver->strict) result.status = Status::kUnexpectedPass;
     result.waiver = waiver->reason;

@@ -10,7 +10,8 @@ struct Waiver {
   std::string reason;
   std::string device;  // empty for every one
   bool strict = true;
-  std::string origin;  // its file and number
+  std::string origin;            // its file and number
+  std::vector<Status> statuses;  // empty for every kind of failure
 };
 
 // Warns of unknown keys. Throws an input error that names the file and the cause.
@@ -19,7 +20,7 @@ std::vector<Waiver> read_waivers(const std::string& path);
 // Drops the waivers that match one of the names, and returns the rest.
 std::vector<Waiver> unmatched(std::vector<Waiver> waivers, const std::vector<std::string>& names);
 
-// The first waiver that matches the case and the device decides.
+// The first waiver that matches the case, the device and the kind of failure decides.
 void apply_waivers(const std::vector<Waiver>& waivers, const ImplementationInfo& implementation,
                    CaseResult& result);
 

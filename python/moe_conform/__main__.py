@@ -4,7 +4,6 @@ import os
 import shutil
 import signal
 import sys
-import sysconfig
 from typing import NoReturn
 
 from . import PREFIX
@@ -15,9 +14,8 @@ PROGRAM = PREFIX / "bin" / "moe-conform"
 def _own_name() -> str:
     """What a rerun command must start with."""
     script = sys.argv[0]
-    if script.endswith("__main__.py"):
-        script = os.path.join(sysconfig.get_path("scripts"), "moe-conform")
-    if not os.path.exists(script):
+    # Under `python -m`, pip's script may be missing, or belong to another installation.
+    if script.endswith("__main__.py") or not os.path.exists(script):
         return str(PROGRAM)
     return "moe-conform" if shutil.which("moe-conform") == script else script
 

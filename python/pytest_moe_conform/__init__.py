@@ -16,11 +16,12 @@ OPTION = "--moe-fail-if-all-declined"
 
 def _outcome(item: pytest.Item, report: pytest.TestReport, error: object) -> str | None:
     """Whether this step of a test judged a case, declined one, or had to do with none."""
-    package = sys.modules.get("moe_conform")
-    if package is None:
+    tally = sys.modules.get("moe_conform._tally")
+    if tally is None:
         return None
-    counts = package._tally.counts.copy()
-    package._tally.counts.clear()
+    package = sys.modules["moe_conform"]
+    counts = tally.counts.copy()
+    tally.counts.clear()
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
     has_case = any(isinstance(value, package.Case) for value in parameters)
     if counts["judged"]:

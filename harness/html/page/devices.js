@@ -1,28 +1,44 @@
-// The top of the page: each device's newest report, and what a reader must know before the rest.
+// The top of the page: each device's results, and what a reader must know before the rest.
 
-function deviceRow(cases, history) {
-  const run = history.at(-1);
+// The different values among the reports that a column shows.
+const valuesIn = (column, key) =>
+  [...new Set((column.sources.length > 0 ? column.sources : [column]).map((run) => run[key]))];
+
+function deviceRow(cases, column) {
   const source = [
-    run.file,
-    run.runs > 1 && `${run.runs} runs`,
-    history.length > 1 && `newest of ${history.length} reports`,
+    ...valuesIn(column, "file"),
+    column.runs > 1 && `${column.runs} runs`,
+    column.reports.length > 1 && `each case's newest result in ${column.reports.length} reports`,
   ];
-  return tableRow([html("b", {}, deviceLabel(run)), !run.gpu && small(run.cpu)], [
-    statusSummary(countStatuses(cases, [run])),
-    [formatDate(run), small(present(source).join(", "))],
-    run.seed,
-    run.version,
+  const cpus = valuesIn(column, "cpu").join(", ");
+  return tableRow([html("b", {}, deviceLabel(column)), !column.gpu && small(cpus)], [
+    statusSummary(countStatuses(cases, [column])),
+    [formatDate(column), small(present(source).join(", "))],
+    valuesIn(column, "seed").join(", "),
+    valuesIn(column, "version").join(", "),
   ]);
 }
 
-function drawDevices({ runs, cases, histories, columns }) {
-  const seeds = columns.map((run) => `${run.seed} on ${deviceText(run)}`).join(", ");
+function columnNotices(cases, column) {
+  const results = present(cases.map((testCase) => resultOf(testCase, column)));
+  const whole = Math.max(...valuesIn(column, "ofCases"));
+  return [
+    !results.some(hasPassed) && notice(`Nothing passed on ${deviceText(column)}.`),
+    results.length < whole && notice(`Shards are missing: ${deviceText(column)} has ` +
+      `${formatCount(results.length)} of ${formatCount(whole)} cases.`),
+  ];
+}
+
+function drawDevices({ runs, cases, columns }) {
+  const seedsOf = (column) => `${valuesIn(column, "seed").join(" and ")} on ${deviceText(column)}`;
+  const seeds = columns.map(seedsOf).join(", ");
   return [
     table("reports", ["Device", "Results", "Started", "Seed", "Version"],
-      histories.map((history) => deviceRow(cases, history))),
+      columns.map((column) => deviceRow(cases, column))),
+    columns.map((column) => columnNotices(cases, column)),
     runs.filter((run) => !run.complete).map((run) => notice(
       `Incomplete: ${run.file}, of ${deviceText(run)}, stopped early and lacks cases or times.`)),
-    columns.some((run) => run.seed !== columns[0].seed) &&
+    new Set(columns.flatMap((column) => valuesIn(column, "seed"))).size > 1 &&
       notice(`The seeds differ: ${seeds}. Outputs are compared only where input digests match.`),
   ];
 }

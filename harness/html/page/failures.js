@@ -1,4 +1,4 @@
-// Each failure of the newest reports, with its explanation and its rerun command.
+// Each failure in the devices' columns, with its explanation and its rerun command.
 
 function explanation({ why, rerun }) {
   return [why && html("pre", {}, why.join("\n")), rerun && copyable(rerun)];
@@ -17,7 +17,11 @@ function failuresView({ columns }) {
     const failures = cases.flatMap((testCase) => columns
       .filter((run) => isFailure(resultOf(testCase, run)))
       .map((run) => ({ testCase, run })));
-    if (failures.length === 0) return empty("No failures among these cases.");
+    if (failures.length === 0) {
+      const waived = new Map(countStatuses(cases, columns)).get("expected_fail");
+      return empty(waived ? `Only waived failures among these cases: ${formatCount(waived)}.`
+        : "No failures among these cases.");
+    }
     return paged(failures, 20, "Failures", (shown) => shown.map(failureCard));
   }
   return { draw };

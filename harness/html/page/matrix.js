@@ -12,7 +12,8 @@ function matrixCell(testCase, run, reference) {
 
 function resultDetails(result, run) {
   const facts = [
-    `seed ${run.seed}`,
+    `${result.source.file}, ${formatDate(result.source)}`,
+    `seed ${result.source.seed}`,
     result.input && `input digest ${result.input}`,
     result.output && `output digest ${result.output}`,
     Number.isFinite(result.share) && `${formatShare(result.share)} of the bound used`,
@@ -71,13 +72,12 @@ function matrixView({ cases: allCases, columns }, redraw) {
     const { reference, verdict } = chosen;
     const others = columns.filter((run) => run !== reference);
     const hasStatus = (result) => result && (statuses.size === 0 || statuses.has(result.status));
-    const current = cases.filter((testCase) => columns.some((run) => resultOf(testCase, run)));
-    const rows = current.filter((testCase) =>
+    const rows = cases.filter((testCase) =>
       columns.some((run) => hasStatus(resultOf(testCase, run))) &&
       (!verdict || others.some((run) => agreement(testCase, run, reference) === verdict)));
-    if (rows.length === 0) return empty("No case of the newest reports matches.");
+    if (rows.length === 0) return empty("No case matches.");
     return [
-      others.length > 0 && agreementTable(current, others, reference),
+      others.length > 0 && agreementTable(cases, others, reference),
       paged(rows, 100, "Cases", (shown) => table("matrix", ["Case", ...columns.map(deviceLabel)],
         shown.map((testCase) => matrixRow(testCase, columns, reference)))),
     ];

@@ -38,16 +38,31 @@ function groupBy(items, keyOf) {
   return groups;
 }
 
-// `histories` holds each device's runs, oldest first, and `columns` the newest of each.
+// A column is like a run, with the newest result of each case among one device's `runs`. Its
+// `sources` are the runs that gave one, and a result's `source` is its own.
+function makeColumn(cases, runs, index) {
+  const sources = new Set();
+  for (const testCase of cases) {
+    const source = runs.findLast((run) => resultOf(testCase, run));
+    if (!source) continue;
+    testCase.results[index] = { ...resultOf(testCase, source), source };
+    sources.add(source);
+  }
+  return { ...runs.at(-1), index, reports: runs, sources: runs.filter((run) => sources.has(run)) };
+}
+
+// `histories` holds each device's runs, oldest first, and keeps shards apart.
 function readModel({ runs, cases }) {
-  runs.forEach((run, index) => {
-    run.index = index;
-    run.timed = cases.some((testCase) => resultOf(testCase, run)?.timing);
-  });
+  runs.forEach((run, index) => (run.index = index));
   const startOf = (run) => Date.parse(run.started) || 0;
-  const histories = [...groupBy(runs, (run) => `${kindOfTime(run)} ${run.device}`).values()];
-  for (const history of histories) history.sort((a, b) => startOf(a) - startOf(b));
-  return { runs, cases, histories, columns: histories.map((history) => history.at(-1)) };
+  const devices = [...groupBy(runs, (run) => `${kindOfTime(run)} ${run.device}`).values()];
+  for (const own of devices) own.sort((a, b) => startOf(a) - startOf(b));
+  const columns = devices.map((own, i) => makeColumn(cases, own, runs.length + i));
+  for (const run of [...runs, ...columns]) {
+    run.timed = cases.some((testCase) => resultOf(testCase, run)?.timing);
+  }
+  const histories = devices.flatMap((own) => [...groupBy(own, (run) => run.shard).values()]);
+  return { runs, cases, histories, columns };
 }
 
 function searchText({ name, operation, results }) {

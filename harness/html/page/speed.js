@@ -55,7 +55,7 @@ function timesRow(testCase, runs, cache) {
 function speedView({ columns }, redraw) {
   const kinds = groupBy(columns.filter((run) => run.timed), kindOfTime);
   if (kinds.size === 0) {
-    return { draw: () => empty("The newest reports hold no timings. Run with --bench for some.") };
+    return { draw: () => empty("The newest results hold no timings. Run with --bench for some.") };
   }
   let kind = kinds.has("GPU") ? "GPU" : [...kinds.keys()][0];
   let cache = "warm";

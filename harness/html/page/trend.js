@@ -1,5 +1,7 @@
 // One device's reports over time: status counts, and time by operation.
 
+const historyText = ([run]) => deviceText(run) + (run.shard ? `, shard ${run.shard}` : "");
+
 function formatChange(ratio) {
   const percent = (100 * (ratio - 1)).toFixed(1);
   return `${percent > 0 ? "+" : ""}${percent}%`;
@@ -29,7 +31,7 @@ function timeTrend(cases, runs, cache) {
       `${formatCount(common.length)} of ${formatCount(everTimed.length)}.`),
     html("div", { class: "charts" },
       chart({
-        title: deviceText(runs[0]),
+        title: historyText(runs),
         xAxis: stepAxis("reports, oldest first", runs.map((run) => formatDate(run).slice(0, 10))),
         yAxis: logAxis(`${kind} time`, means, formatTime),
         series,
@@ -49,7 +51,7 @@ function timeTrend(cases, runs, cache) {
 
 function trendView({ histories }, redraw) {
   const devices = histories.filter((runs) => runs.length > 1)
-    .map((runs) => [runs, deviceText(runs[0])]);
+    .map((runs) => [runs, historyText(runs)]);
   if (devices.length === 0) {
     return { draw: () => empty("A trend needs two or more reports of one device.") };
   }
