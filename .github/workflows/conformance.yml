@@ -7,6 +7,13 @@ on:
   schedule:
     - cron: "17 3 * * *"
   workflow_dispatch:
+    inputs:
+      accept:
+        description: Make this run the GPU's baseline
+        type: boolean
+      force:
+        description: Accept it even if it lacks cases or most of them fail
+        type: boolean
 
 permissions:
   contents: read
@@ -41,7 +48,14 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - name: Run the nightly gate
-        run: scripts/nightly.sh
+        env:
+          BASELINES: ${{ vars.MOE_CONFORM_BASELINES }}
+          ACCEPT: ${{ inputs.accept && 'yes' || '' }}
+          FORCE: ${{ inputs.force && 'yes' || '' }}
+        # Baselines live outside the checkout, which is cleaned for every job.
+        run: |
+          exec scripts/nightly.sh --baseline-dir "${BASELINES:-$HOME/moe-conform-baselines}" \
+            ${ACCEPT:+--accept} ${FORCE:+--force}
       - name: Show the comparison
         if: ${{ !cancelled() && hashFiles('nightly-results/comparison.md') != '' }}
         run: cat nightly-results/comparison.md >>"$GITHUB_STEP_SUMMARY"
