@@ -1,11 +1,12 @@
 # One relocatable tree serves `cmake --install`, the .deb, the tarball and the wheel. It carries
-# its libraries, except those that every Linux machine has.
+# its libraries, except those that every Linux machine has. A carried zlib would hide a newer one
+# from the rest of a Python process.
 include(CMakePackageConfigHelpers)
 
 set_target_properties(moe-conform PROPERTIES INSTALL_RPATH "$ORIGIN/../${MOE_PRIVATE_LIBRARIES}")
 install(TARGETS moe-conform RUNTIME_DEPENDENCY_SET carried RUNTIME DESTINATION bin)
 install(RUNTIME_DEPENDENCY_SET carried
-        PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+)\\.so"
+        PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|z|gcc_s|stdc\\+\\+)\\.so"
         LIBRARY DESTINATION ${MOE_PRIVATE_LIBRARIES})
 install(TARGETS moe_simulator ARCHIVE DESTINATION ${MOE_PRIVATE_LIBRARIES})
 if(TARGET moe-conform-mpi)
@@ -30,7 +31,8 @@ install(FILES ${PROJECT_BINARY_DIR}/moe-conform-config.cmake
 
 set(manual_folder share/doc/moe-conform)
 install(FILES README.md DESTINATION ${manual_folder})
-install(FILES results/report.schema.json DESTINATION ${manual_folder}/results)
+install(FILES results/README.md results/report.schema.json DESTINATION ${manual_folder}/results)
+install(DIRECTORY results/h200-4174cc9 DESTINATION ${manual_folder}/results)
 install(DIRECTORY docs examples DESTINATION ${manual_folder} PATTERN __pycache__ EXCLUDE)
 foreach(package IN LISTS MOE_DEBIAN_PACKAGES)
   install(FILES /usr/share/doc/${package}/copyright DESTINATION ${manual_folder}/licenses
@@ -47,6 +49,6 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "Judges and times routing, token dispatch a
 set(CPACK_PACKAGE_FILE_NAME moe-conform-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 # Not by shlibdeps, which would make MPI a requirement.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= ${libc_version}), libstdc++6 (>= 12)")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= ${libc_version}), libstdc++6 (>= 12), zlib1g")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS openmpi-bin)
 include(CPack)

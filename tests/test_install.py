@@ -80,7 +80,7 @@ def test_the_installed_command_carries_its_libraries(prefix):
     outside = {
         name.split(".")[0] for name, path in found.items() if not path.startswith(str(prefix))
     }
-    assert outside <= {"libc", "libm", "libgcc_s", "libstdc++"}
+    assert outside <= {"libc", "libm", "libz", "libgcc_s", "libstdc++"}
     assert re.search(r"MPI +Open MPI", succeed(prefix / "bin/moe-conform", "devices"))
 
 

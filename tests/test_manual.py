@@ -5,7 +5,7 @@ import re
 import pytest
 from support import ROOT, TORCH_PYTHON, call, judge, needs_torch
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def save_block(page, index, path):
