@@ -20,7 +20,7 @@ constexpr size_t kBaselineSeeds = 3;
 std::vector<std::string> report_seeds() {
   std::vector<std::string> seeds{project_file("tests/fuzz/seeds/timed_report.json"),
                                  project_file("tests/fuzz/seeds/shard_report.json"),
-                                 project_file("tests/formats/report-1.json")};
+                                 project_file("tests/releases/4174cc9/reports/against.json")};
   const std::vector<std::string> pieces =
       with_each_item_alone(project_file("results/cuda-sim.json"), "cases");
   for (size_t i = 0; i < kBaselineSeeds; ++i) {
@@ -87,7 +87,7 @@ void use_report(const std::string& path) {
   compare_and_render(sound, report);
   compare_and_render(report, sound);
   merge_with_copies(report);
-  write_junit(scratch_path("junit"), report, {});
+  junit_xml(report, {});
   html_report({report, sound});
 }
 
