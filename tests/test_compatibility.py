@@ -2,12 +2,13 @@
 
 import gzip
 import json
+import lzma
 import re
 import sys
 
 import moe_conform
 import pytest
-from support import ROOT, TINY, call, judge, play
+from support import ROOT, TINY, call, judge, names, play
 
 RELEASE = ROOT / "tests/releases/4174cc9"
 NAMES = json.loads((RELEASE / "names.json").read_text())
@@ -84,6 +85,11 @@ def test_a_comparison_comes_out_the_same(path):
     run = call("compare", *files, "--json", "-", cwd=RELEASE / "reports")
     assert run.code == released["regressed"]
     assert_holds(json.loads(run.out), released)
+
+
+def test_every_released_name_stays_at_some_level():
+    released = lzma.decompress((RELEASE / "nightly-names.txt.xz").read_bytes()).decode().split()
+    assert set(released) - set(names("--level", "nightly")) == set()
 
 
 def test_a_released_baseline_gates_this_build(tmp_path):

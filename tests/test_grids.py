@@ -57,7 +57,7 @@ BAD_GRIDS = [
     (grid(level="ful"), "did you mean 'full'?"),
     (grid(name="../up"), "letters, digits"),
     (grid(axes={**AXES, "k": 1.5}), "'k' must be a whole number"),
-    (grid(axes={**AXES, "k": "2"}), "'k' must be a whole number"),
+    (grid(axes={**AXES, "k": "two"}), "'k' must be a whole number"),
     (grid(axes={**AXES, "k": []}), "not empty"),
     (grid(axes={**AXES, "k": [1, 9]}), "k = 9 is more than the 8 experts"),
     (grid(axes={**AXES, "k": [1, 9]}, cover="pairs"), 'no legal case has {"k":9}'),

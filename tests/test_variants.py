@@ -166,6 +166,8 @@ def test_a_sigmoid_from_tanh_fails_only_where_scores_are_tiny():
 def test_a_fused_exp2_fails_only_on_huge_logits():
     run = play("fused_exp2", "--suite", "topk")
     assert failing_designs(run) == {"huge"}
+    failed = run.statuses.count("fail")
+    assert f"All {failed} failures of topk_select have input=huge\n" in run.out
 
 
 @pytest.mark.parametrize("epsilon", ["1e-6", "1e-9"])

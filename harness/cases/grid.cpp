@@ -212,10 +212,7 @@ Level parse_level(std::string_view name) {
 std::vector<GridCase> expand_grid(const Catalog& catalog, std::string_view json, Level level,
                                   const std::vector<std::string>& bench_sizes) {
   const Json grid = parse_json(json);
-  if (grid.is_object() && grid.value("version", Json(kGridVersion)) != kGridVersion) {
-    bad_input("the grid's version is {}; this release reads version {}",
-              excerpt(grid.at("version")), kGridVersion);
-  }
+  check_version(grid, kGridVersion);
   check_keys(grid, "a grid", {"version", "suite", "note", "families"});
   const Suite& suite = catalog.suite(text_member(grid, "suite"));
   const Json& listed = list_member(grid, "families");

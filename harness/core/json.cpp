@@ -133,6 +133,13 @@ std::string excerpt(const Json& value) {
   return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
 }
 
+void check_version(const Json& document, int64_t known) {
+  if (!document.contains("version")) return;
+  const Json& version = document.at("version");
+  if (version == known || version == std::to_string(known)) return;
+  bad_input("its version is {}; this release reads version {}", excerpt(version), known);
+}
+
 void check_keys(const Json& value, std::string_view what, const std::vector<std::string>& known) {
   if (!value.is_object()) bad_input("{} must be a JSON object, not {}", what, excerpt(value));
   for (const auto& item : value.items()) {

@@ -35,4 +35,7 @@ const Json& member(const Json& object, const std::string& key);
 std::string text_member(const Json& object, const std::string& key);
 std::vector<int64_t> integers_member(const Json& object, const std::string& key);
 
+// Throws an input error if the document's `version` is another. One without passes.
+void check_version(const Json& document, int64_t known);
+
 }  // namespace moe

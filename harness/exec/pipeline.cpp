@@ -113,10 +113,10 @@ void run_stages(const Catalog& catalog, const Job& job, const Executor& execute,
     operation.judge(data, verdict);
   } else if (run_implementation(operation, job, execute, data, verdict, result)) {
     operation.judge(data, verdict);
-    if (verdict.passed()) {
-      check_second_call(operation, job, data, execute, verdict, result);
-    } else {
+    if (!verdict.passed()) {
       point_out_unwritten(data, verdict);
+    } else if (job.gets_second_call) {
+      check_second_call(operation, job, data, execute, verdict, result);
     }
     compare_with_baseline(operation, data, execute, verdict, result);
   }

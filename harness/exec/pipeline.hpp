@@ -17,6 +17,7 @@ struct Job {
   std::function<CaseData()> load;
   std::function<CaseData()> load_fresh;  // other values in the same shapes; none for a file
   bool timed = false;
+  bool gets_second_call = true;
   std::string save_to;
   std::string saved_source;
   bool generated = false;  // from axes, which are then its parameters

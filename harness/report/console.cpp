@@ -14,6 +14,7 @@
 
 #include "harness/core/errors.hpp"
 #include "harness/core/text.hpp"
+#include "harness/report/failure_summary.hpp"
 #include "harness/report/pace.hpp"
 
 namespace moe {
@@ -256,6 +257,7 @@ void print_summary(const Report& report) {
   print_declines(report);
   print_waiver_warnings(report);
   print_line("");
+  for (const std::string& line : what_failures_share(report)) print_line(line);
   print_table(report);
   print_line(fmt::format("{} of {} cases in {:.1f} s{}{}", report.cases.size(), report.selected,
                          report.seconds, report.complete() ? "" : ": INCOMPLETE",

@@ -74,11 +74,7 @@ bool covers(const Waiver& waiver, const CaseResult& result) {
 std::vector<Waiver> read_waivers(const std::string& path) {
   return with_context(path, [&] {
     const Json json = parse_damaged_json(read_text_file(path, kMaxWaiverBytes));
-    const Json version = json.contains("version") ? json.at("version") : Json(kWaiversVersion);
-    if (version != kWaiversVersion && version != std::to_string(kWaiversVersion)) {
-      bad_input("its version is {}; this release reads version {}", excerpt(version),
-                kWaiversVersion);
-    }
+    check_version(json, kWaiversVersion);
     const Json& list = json.is_array() ? json : member(json, "waivers");
     if (!list.is_array()) bad_input("'waivers' must be a list, not {}", excerpt(list));
     std::vector<Waiver> waivers;

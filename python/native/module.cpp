@@ -70,7 +70,10 @@ CaseResult run_here(const GridCase& grid_case, uint64_t seed, const nb::callable
     if (result.outputs.size() < data.ranks.size()) result.outputs.clear();
     return result;
   };
-  return process(catalog(), job_for(grid_case, seed), execute);
+  // The function may be a closure that holds this case's answer.
+  Job job = job_for(grid_case, seed);
+  job.gets_second_call = false;
+  return process(catalog(), job, execute);
 }
 
 std::vector<PythonTask> tasks_of(const GridCase& grid_case, uint64_t seed) {
