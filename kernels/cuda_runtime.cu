@@ -1,6 +1,9 @@
 // The runtime table on a real GPU. Only nvcc builds this file; kernels/sim/runtime.cpp is its twin.
+#include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <string>
+#include <thread>
 
 #include "kernels/cuda_runtime.cuh"
 
@@ -37,7 +40,8 @@ const char* open_device(const moe_runtime_options* options, moe_device_info* inf
 
   if (const char* error = text_of(cudaSetDevice(device))) return error;
   cudaStream_t created = nullptr;
-  const cudaError_t status = cudaStreamCreate(&created);
+  // As PyTorch's are. A blocking stream would put stray work on the default stream in order.
+  const cudaError_t status = cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking);
   *stream = created;
   return text_of(status);
 }
@@ -47,6 +51,40 @@ void* allocate(size_t bytes) {
   if (cudaMalloc(&memory, bytes) == cudaSuccess) return memory;
   cudaGetLastError();  // or the next launch would report it
   return nullptr;
+}
+
+const char* get_uuid(int32_t device, char* text, size_t text_size) {
+  cudaDeviceProp properties{};
+  if (const char* error = text_of(cudaGetDeviceProperties(&properties, device))) return error;
+  for (size_t i = 0; i < sizeof(properties.uuid.bytes) && 2 * i + 2 < text_size; ++i) {
+    std::snprintf(text + 2 * i, 3, "%02x", static_cast<unsigned char>(properties.uuid.bytes[i]));
+  }
+  return nullptr;
+}
+
+uint64_t free_memory() {
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  return cudaMemGetInfo(&free_bytes, &total_bytes) == cudaSuccess ? free_bytes : 0;
+}
+
+std::atomic<bool> default_stream_held = false;
+
+// Later work on a stream waits for its host function. This one ends by itself, since legal code may
+// wait for the whole device, as cudaFree and the loading of a kernel do.
+void CUDART_CB wait_while_held(void*) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(20);
+  while (default_stream_held && std::chrono::steady_clock::now() < end) {
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+}
+
+const char* hold_default_stream(int held) {
+  default_stream_held = false;
+  const char* error = text_of(cudaStreamSynchronize(cudaStreamLegacy));
+  if (error != nullptr || held == 0) return error;
+  default_stream_held = true;
+  return text_of(cudaLaunchHostFunc(cudaStreamLegacy, wait_while_held, nullptr));
 }
 
 }  // namespace
@@ -74,6 +112,9 @@ const moe_runtime& runtime() {
       return cudaStreamQuery(as_stream(stream)) == cudaErrorNotReady ? 1 : 0;
     };
     calls.timer = &timer();
+    calls.get_uuid = get_uuid;
+    calls.free_memory = free_memory;
+    calls.hold_default_stream = hold_default_stream;
     return calls;
   }();
   return table;

@@ -127,7 +127,7 @@ typedef struct moe_call {
 
   int32_t rank;
   int32_t world_size;
-  void* stream; /* a cudaStream_t with CUDA memory. Enqueue all work on it */
+  void* stream; /* a non-blocking cudaStream_t with CUDA memory. Enqueue all work on it */
 
   char* message; /* the reason for MOE_DECLINED or MOE_ERROR */
   size_t message_size;
@@ -192,6 +192,14 @@ typedef struct moe_runtime {
   /* May be NULL, except with NCCL: whether synchronize would have to wait. */
   int (*is_busy)(void* stream);
   const moe_timer* timer; /* NULL: the wall clock */
+  /* May be NULL: all processes of a host are then taken to see the same devices, in one order. */
+  const char* (*get_uuid)(int32_t device, char* text, size_t text_size);
+  /* May be NULL. In bytes, of the open device. */
+  uint64_t (*free_memory)(void);
+  /* May be NULL. Both calls wait for the default stream. After the one with `held` set, new work
+   * on it is kept from starting, briefly or until the other. is_busy(NULL) asks about that stream.
+   */
+  const char* (*hold_default_stream)(int held);
 } moe_runtime;
 
 /* ---- The plug-in ---- */

@@ -23,7 +23,7 @@ struct Stream {
 
 struct Device {
   DeviceMemory memory;
-  std::list<Stream> streams;
+  std::list<Stream> streams{1};  // the first is the default stream
   Order order = Order::kRandom;
   uint64_t seed = 0;
   std::string error;
@@ -37,9 +37,13 @@ Device& device() {
   return instance;
 }
 
+Stream* stream_of(void* handle) {
+  return handle != nullptr ? static_cast<Stream*>(handle) : &device().streams.front();
+}
+
 const char* enqueue(void* stream, std::function<void()> work) {
   for (Stream& known : device().streams) {
-    if (&known != stream) continue;
+    if (&known != stream_of(stream)) continue;
     if (device().error.empty())
       (known.captured ? *known.captured : known.pending).push_back(std::move(work));
     return device().status();
@@ -62,7 +66,7 @@ const char* open_device(const moe_runtime_options* options, moe_device_info* inf
 
 const char* synchronize(void* stream) {
   if (const char* error = enqueue(stream, [] {})) return error;
-  Stream& own = *static_cast<Stream*>(stream);
+  Stream& own = *stream_of(stream);
   if (own.captured) {
     own.capture_failed = true;
     return "a stream cannot be synchronised while it is captured";
@@ -169,8 +173,12 @@ const moe_runtime& runtime() {
       .synchronize = synchronize,
       .set_forbidden = [](void* memory, size_t bytes,
                           int forbidden) { set_forbidden(memory, bytes, forbidden != 0); },
-      .is_busy = [](void* stream) { return static_cast<Stream*>(stream)->pending.empty() ? 0 : 1; },
+      .is_busy = [](void* stream) { return stream_of(stream)->pending.empty() ? 0 : 1; },
       .timer = &kTimer,
+      .get_uuid = nullptr,
+      .free_memory = nullptr,
+      // Like every stream here, it is held whenever nothing waits for it.
+      .hold_default_stream = [](int) { return synchronize(nullptr); },
   };
   return table;
 }

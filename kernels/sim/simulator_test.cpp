@@ -204,6 +204,22 @@ TEST(Simulator, AMissingStreamSynchronisationLeavesStaleData) {
   EXPECT_EQ(values[5], 5);
 }
 
+TEST(Simulator, AStreamDoesNotWaitForTheDefaultStream) {
+  const TestDevice device;
+  const auto fifth = [&] {
+    Values values(kTestThreads);
+    device.start_copy(values);
+    EXPECT_EQ(device.synchronize(), "");
+    return values[5];
+  };
+  check(runtime().fill(device.buffer, 0, TestDevice::kBytes, device.stream));
+  launch(nullptr, {1, kTestThreads}, write_at, device.buffer, 0);
+  EXPECT_EQ(fifth(), 0);
+  EXPECT_EQ(runtime().is_busy(nullptr), 1);
+  check(runtime().hold_default_stream(0));
+  EXPECT_EQ(fifth(), 5);
+}
+
 TEST(Simulator, ErrorsAreSticky) {
   const TestDevice device;
   sim::inject_error(device.stream, "uncorrectable ECC error");
@@ -220,7 +236,7 @@ TEST(Simulator, EnforcesTheLimitsOfAGpu) {
   EXPECT_THROW(launch(device.stream, {1, 1025}, write_at, device.buffer, 0), std::runtime_error);
   EXPECT_THROW(launch(device.stream, {1, 32, 49153}, write_at, device.buffer, 0),
                std::runtime_error);
-  EXPECT_THROW(launch(nullptr, {1, 32}, write_at, device.buffer, 0), std::runtime_error);
+  EXPECT_THROW(launch(device.buffer, {1, 32}, write_at, device.buffer, 0), std::runtime_error);
   EXPECT_NE(runtime().fill(device.buffer, 0, TestDevice::kBytes + 1, device.stream), nullptr);
   EXPECT_TRUE(device.error_of(load_misaligned).starts_with("misaligned load"));
 }
