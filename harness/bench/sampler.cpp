@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "harness/core/errors.hpp"
 #include "harness/core/statistics.hpp"
 #include "harness/exec/deadline.hpp"
 
@@ -65,7 +66,8 @@ Sampler::~Sampler() {
   }
 }
 
-// Work that cannot be captured is no fault: it is timed behind a delay instead.
+// A failed capture leaves an error in the plug-in's own CUDA runtime, which is linked statically
+// and out of reach from here. So the worker gives up, and a new one times the work without a graph.
 void* Sampler::capture(const Workload& work, int calls) const {
   if (timer_->begin_capture(device_.stream()) != nullptr) return nullptr;
   bool complete = true;
@@ -75,9 +77,11 @@ void* Sampler::capture(const Workload& work, int calls) const {
     complete = false;
   }
   void* graph = nullptr;
-  if (timer_->end_capture(device_.stream(), &graph) != nullptr) return nullptr;
-  if (!complete) timer_->release_graph(std::exchange(graph, nullptr));
-  return graph;
+  if (timer_->end_capture(device_.stream(), &graph) == nullptr) {
+    if (complete) return graph;
+    timer_->release_graph(graph);
+  }
+  throw MachineError("it could not be captured in a graph");
 }
 
 void* Sampler::graph_of(const Workload& work, int calls) {
@@ -136,7 +140,7 @@ WorkCount Sampler::work_so_far() const {
 }
 
 RoundResult Sampler::run_round(const Workload& work, const RoundRequest& request) {
-  void* graph = graph_of(work, request.calls);
+  void* graph = request.may_capture ? graph_of(work, request.calls) : nullptr;
   RoundResult result;
   result.by_events = timer_ != nullptr;
 

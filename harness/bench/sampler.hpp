@@ -28,6 +28,7 @@ class Sampler {
   ~Sampler();
 
   // One untimed sample, and then those asked for. Every round must be of the same workload.
+  // Throws a machine error if a capture fails; the process is then unfit to go on.
   RoundResult run_round(const Workload& work, const RoundRequest& request);
 
   // Makes one call in the way that the samples did.
@@ -48,7 +49,7 @@ class Sampler {
 
   const Device& device_;
   const moe_timer* timer_;
-  std::map<int, void*> graphs_;  // by their calls; null where capture failed
+  std::map<int, void*> graphs_;  // by their calls; null if the runtime makes none
   std::unique_ptr<GuardedBuffer> flushed_;
 
   uint8_t flushes_ = 0;

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "harness/core/errors.hpp"
 #include "kernels/sim/runtime.hpp"
 
 namespace moe {
@@ -71,7 +72,8 @@ TEST_F(SamplerTest, RanksLineUpBehindTheDelayAndAreNotCaptured) {
 }
 
 TEST_F(SamplerTest, WorkThatWaitsUnannouncedIsStillTimedAndLabelledRightly) {
-  EXPECT_EQ(run({false, 1, 2}, true).launch, "plain");
+  EXPECT_THROW(run({false, 1, 2}, true), MachineError);
+  EXPECT_EQ(run({.calls = 2, .may_capture = false}, true).launch, "plain");
   EXPECT_EQ(executed, 1 + 2 * 2);
 }
 

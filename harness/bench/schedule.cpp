@@ -26,6 +26,11 @@ struct Setback {
   GroupOutcome outcome;
 };
 
+// An implementation did not get through its first capture in a graph. That is no fault.
+struct Uncapturable {
+  size_t side;
+};
+
 using Sides = std::vector<std::unique_ptr<WorkerGroup>>;
 
 bool is_settled(const std::array<Series, 2>& both) {
@@ -55,6 +60,9 @@ class CaseTimer {
     for (;;) {
       try {
         return attempt_visit(sides, pass);
+      } catch (const Uncapturable& failed) {
+        may_capture_[failed.side] = false;
+        sides[failed.side]->replace_workers();
       } catch (const Setback& setback) {
         if (setback.side == 0) return end_without_timing(setback.outcome);
         drop_against(setback.outcome);
@@ -76,19 +84,43 @@ class CaseTimer {
     return outcome;
   }
 
+  CaseData generate(const std::function<CaseData()>& load) const {
+    CaseData data;
+    run_or_abandon([&] { data = load(); }, settings_.exit_now);
+    return data;
+  }
+
+  RoundResult time(Sides& sides, size_t side, RoundRequest request) const {
+    request.may_capture = request.may_capture && may_capture_[side];
+    return require(side, sides[side]->time(request)).timed;
+  }
+
+  // Calls that worked outside a capture may fail in one, or even abort.
+  RoundResult time_first_capture(Sides& sides, size_t side, int calls) const {
+    try {
+      return time(sides, side, {false, 1, calls});
+    } catch (const Setback&) {
+      if (may_capture_[side]) throw Uncapturable{side};
+      throw;
+    }
+  }
+
   bool attempt_visit(Sides& sides, int pass) {
-    const CaseData data = inputs_ ? *inputs_ : job_.load();
+    const CaseData data = inputs_ ? *inputs_ : generate(job_.load);
     if (keeps_inputs_) inputs_ = data;
     for (size_t side = 0; side < side_count(); ++side) {
       const GroupOutcome staged = require(side, sides[side]->stage(operation_, data));
       timing_.shares_gpu |= staged.shares_gpu;
+      const char* transport = kTransportNames[static_cast<size_t>(staged.transport)];
+      if (side == 0 && transport != result_.transport) {
+        throw MachineError(
+            fmt::format("it was judged on {}, and now gets {}", result_.transport, transport));
+      }
     }
     const auto start = Clock::now();
     if (pass == 0) plan(sides, data);
     for (RoundRequest& request : requests_) request.core = pass;
-    for (size_t side = 0; side < side_count(); ++side) {
-      require(side, sides[side]->time(requests_[kWarm]));
-    }
+    for (size_t side = 0; side < side_count(); ++side) time(sides, side, requests_[kWarm]);
     for (const size_t cache : {kWarm, kCold}) {
       // A B and then B A, so that neither gains from its place.
       for (size_t turn = 0; turn < 2 * side_count(); ++turn) {
@@ -113,8 +145,10 @@ class CaseTimer {
     }
     double call_us = 0;
     for (size_t side = 0; side < side_count(); ++side) {
-      const GroupOutcome probe = require(side, sides[side]->time({false, 1, 1}));
-      call_us = std::max(call_us, probe.timed.round.samples.front());
+      RoundResult probe = time(sides, side, {.may_capture = false});
+      if (probe.by_events) probe = time_first_capture(sides, side, 1);
+      if (probe.launch != "graph") may_capture_[side] = false;
+      call_us = std::max(call_us, probe.round.samples.front());
     }
     const auto fitting = [](double count, int most) {
       return static_cast<int>(std::clamp(std::floor(count), 1.0, static_cast<double>(most)));
@@ -124,11 +158,13 @@ class CaseTimer {
     const int samples =
         fitting(round_us / std::max(call_us, kLeastSampleMicroseconds) - 1, kMostSamples);
     requests_ = {{{false, samples, calls}, {true, samples, 1}}};
+    for (size_t side = 0; side < side_count(); ++side) {
+      if (may_capture_[side] && calls > 1) time_first_capture(sides, side, calls);
+    }
   }
 
   void take_round(Sides& sides, size_t side, size_t cache, int pass) {
-    RoundResult timed = require(side, sides[side]->time(requests_[cache])).timed;
-
+    RoundResult timed = time(sides, side, requests_[cache]);
     timed.round.pass = pass;
     Series& series = (side == 0 ? timing_.series : *timing_.against)[cache];
     series.launch = timed.launch;
@@ -147,13 +183,13 @@ class CaseTimer {
 
   // In the buffers and by the path that were timed, so that a remembered answer is now wrong.
   void finish(Sides& sides) {
-    CaseData fresh = job_.load_fresh();
+    CaseData fresh = generate(job_.load_fresh);
     for (size_t side = 0; side < side_count(); ++side) {
       GroupOutcome outcome = require(side, sides[side]->rerun(operation_, fresh));
       for (size_t rank = 0; rank < fresh.ranks.size(); ++rank) {
         fresh.ranks[rank].outputs = std::move(outcome.outputs[rank]);
       }
-      operation_.judge(fresh, outcome.verdict);
+      run_or_abandon([&] { operation_.judge(fresh, outcome.verdict); }, settings_.exit_now);
       if (outcome.verdict.passed()) continue;
       outcome.status = Status::kFail;
       throw Setback{side, std::move(outcome)};
@@ -188,6 +224,7 @@ class CaseTimer {
   bool keeps_inputs_;
   std::optional<CaseData> inputs_;
   std::array<RoundRequest, 2> requests_;
+  std::array<bool, 2> may_capture_{true, true};  // by side
   Timing timing_;
   double seconds_ = 0;
 };

@@ -1,6 +1,7 @@
 // The supervisor's side of timing: which round runs when, and when to stop.
 #pragma once
 
+#include "harness/core/interrupt.hpp"
 #include "harness/exec/pipeline.hpp"
 
 namespace moe {
@@ -10,6 +11,8 @@ struct BenchSettings {
   std::optional<GroupSettings> against;
   bool simulated = false;
   double seconds_a_case = 0;  // for each implementation
+  // Ends the process when making or judging a case will not stop for an interrupt.
+  std::function<void()> exit_now = exit_interrupted;
 };
 
 // A case that has passed.

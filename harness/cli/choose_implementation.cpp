@@ -7,7 +7,7 @@
 #include "harness/core/text.hpp"
 #include "harness/exec/implementation.hpp"
 #include "harness/exec/machine.hpp"
-#include "harness/exec/worker_group.hpp"
+#include "harness/exec/probe.hpp"
 #include "harness/mpi/launch.hpp"
 #include "harness/report/console.hpp"
 
@@ -32,11 +32,21 @@ std::string describe(const GpuInfo& gpu) {
 
 }  // namespace
 
-ImplementationInfo choose_implementation(WorkerOptions& options, const char* flag) {
+void cannot_run(const std::string& text) {
+  const std::vector<std::string> lines = split(text, '\n');
+  for (size_t i = 1; i < lines.size(); ++i) {
+    if (!lines[i].empty()) print_line("| " + lines[i], stderr);
+  }
+  throw MachineError(lines.front());
+}
+
+Greeting choose_implementation(WorkerOptions& options, const char* flag, double timeout_seconds) {
   const bool automatic = options.implementation == "auto";
   if (automatic) options.implementation = kCudaName;
   check_name(options.implementation, flag);
-  Greeting greeting = probe(options);
+  WorkerOptions first = options;
+  first.load_seconds = loading_seconds(timeout_seconds);
+  Greeting greeting = probe(first, timeout_seconds);
   if (automatic && !greeting.error.empty()) {
     options.implementation = kSimulatorName;
     const std::string reason = greeting.error;
@@ -44,14 +54,10 @@ ImplementationInfo choose_implementation(WorkerOptions& options, const char* fla
     greeting.implementation.fallback_reason = reason;
   }
   if (!greeting.error.empty()) {
-    // An adapter's error ends with a traceback, whose lines must stay apart.
-    const std::vector<std::string> lines = split(greeting.error, '\n');
-    for (size_t i = 1; i < lines.size(); ++i) {
-      if (!lines[i].empty()) print_line("| " + lines[i], stderr);
-    }
-    throw MachineError(fmt::format("{} {}: {}", flag, options.implementation, lines.front()));
+    cannot_run(fmt::format("{} {}: {}", flag, options.implementation, greeting.error));
   }
   ImplementationInfo& about = greeting.implementation;
+  options.on_gpu = about.gpu.has_value();
   if (!is_built_in(options.implementation)) about.path = options.implementation;
   if (options.is_adapter()) {
     if (!options.nccl.empty()) bad_input("--nccl is for plug-ins: an adapter has PyTorch's NCCL");
@@ -64,7 +70,7 @@ ImplementationInfo choose_implementation(WorkerOptions& options, const char* fla
     about.nccl = found.implementation.nccl;
     about.nccl_code = found.implementation.nccl_code;
   }
-  return about;
+  return greeting;
 }
 
 std::string describe(const ImplementationInfo& implementation) {

@@ -1,5 +1,6 @@
 #include "harness/cli/judge_cases.hpp"
 
+#include <cstdlib>
 #include <ctime>
 #include <filesystem>
 
@@ -55,7 +56,8 @@ class Session {
   Session(const Catalog& catalog, Options options, std::unique_ptr<Launch> launch)
       : catalog_(catalog), options_(std::move(options)), launch_(std::move(launch)) {
     if (launch_) pool_.emplace(*launch_);
-    list_ = list_jobs(catalog_, options_);
+    run_or_abandon([&] { list_ = list_jobs(catalog_, options_); });
+    settings_.exit_now = [this] { exit_now(); };
     report_.selected = list_.jobs.size();
     report_.implementation.name =
         runs_workers() ? options_.worker.implementation : "stored outputs";
@@ -85,10 +87,14 @@ class Session {
     blank.selected = list_.jobs.size();
     for (int run = 1; run < options_.repeat && report_.complete() && blank.selected > 0; ++run) {
       print_line(fmt::format("run {} of {}", run + 1, options_.repeat));
-      Report next = blank;
-      run_once(run, next);
-      add_repeat(report_, std::move(next));
+      run_once(run, repeat_.emplace(blank));
+      add_repeat(report_, *std::exchange(repeat_, std::nullopt));
     }
+    return finish();
+  }
+
+ private:
+  int finish() {
     for (CaseResult& result : report_.cases)
       apply_waivers(list_.waivers, report_.implementation, result);
     print_timings(report_);
@@ -96,11 +102,26 @@ class Session {
     return conclude();
   }
 
- private:
+  // After an interrupt, while another thread is still deep in a case. Nothing may be destroyed.
+  [[noreturn]] void exit_now() {
+    console_.reset();
+    (repeat_ ? *repeat_ : report_).seconds = seconds_since(start_);
+    if (repeat_) add_repeat(report_, std::move(*repeat_));
+    report_.cut_short = true;
+    try {
+      std::_Exit(finish());
+    } catch (const InputError& error) {
+      print_error(error.what());
+      std::_Exit(kExitBadInput);
+    }
+  }
+
   bool runs_workers() const { return options_.command != Options::Command::kCheck; }
 
   GroupSettings group_for(WorkerOptions& worker, ImplementationInfo& about, const char* flag) {
-    about = choose_implementation(worker, flag);
+    const Greeting greeting = choose_implementation(worker, flag, timeout_seconds(options_));
+    about = greeting.implementation;
+    worker_bytes_ = std::max(worker_bytes_, greeting.memory_bytes);
     GroupSettings group;
     group.worker = worker;
     group.timeout_seconds = timeout_seconds(options_);
@@ -131,10 +152,14 @@ class Session {
     const ImplementationInfo& about = report_.implementation;
     if (options_.selection.bench && options_.selection.bench_size.empty()) {
       options_.selection.bench_size = about.gpu ? "large" : "small";
-      list_ = list_jobs(catalog_, options_);
+      run_or_abandon([&] { list_ = list_jobs(catalog_, options_); });
     }
     const int by_default = about.gpu ? 1 : std::min(usable_cores(), kMostDefaultJobs);
-    settings_.threads = launch_ ? 1 : options_.jobs.value_or(by_default);
+    // Each job has at least one worker, and half the memory is left to further ranks and to
+    // tensors.
+    const uint64_t fitting = std::max<uint64_t>(available_memory() / 2 / worker_bytes_, 1);
+    const uint64_t wanted = launch_ ? 1 : options_.jobs.value_or(by_default);
+    settings_.threads = static_cast<int>(std::min(wanted, fitting));
     settings_.shrink_seconds = options_.shrink_seconds;
     for (Job& job : list_.jobs) complete(job);
     const size_t count = report_.selected = list_.jobs.size();
@@ -169,24 +194,25 @@ class Session {
   // Each run has new workers, and another schedule of threads and ranks.
   void run_once(int run, Report& report) {
     if (settings_.workers) settings_.workers->worker.seed = options_.worker.seed + run;
-    const auto start = Clock::now();
+    start_ = Clock::now();
     report.cut_short = options_.selection.bench;
-    options_.fuzz_seconds ? fuzz(report, start) : judge_all(run, report, start);
+    options_.fuzz_seconds ? fuzz(report) : judge_all(run, report);
+    console_.reset();
     if (options_.selection.bench && report.cases.size() == report.selected) {
       try {
         time_all(report);
         report.cut_short = pool_ && pool_->is_broken();
       } catch (const Interrupted&) {
+        console_.reset();
         print_error("interrupted while timing");
       }
     }
-    report.seconds = seconds_since(start);
+    report.seconds = seconds_since(start_);
   }
 
-  void record(int run, Report& report, CaseResult result, Console& console,
-              Clock::time_point start) {
-    console.show(waived(report.cases.emplace_back(std::move(result))));
-    report.seconds = seconds_since(start);
+  void record(int run, Report& report, CaseResult result) {
+    console_->show(waived(report.cases.emplace_back(std::move(result))));
+    report.seconds = seconds_since(start_);
     // A launcher that loses one process may kill the rest without warning.
     if (run > 0 || !launch_ || !options_.json || !next_save_.passed()) return;
     const auto began = Clock::now();
@@ -194,13 +220,13 @@ class Session {
     next_save_ = Deadline(std::max(kLeastSaveSeconds, kSaveTimeShare * seconds_since(began)));
   }
 
-  void judge_all(int run, Report& report, Clock::time_point start) {
-    Console console(list_.jobs.size(), run == 0);
+  void judge_all(int run, Report& report) {
+    console_.emplace(list_.jobs.size(), run == 0);
     run_jobs(catalog_, list_.jobs, settings_,
-             [&](CaseResult result) { record(run, report, std::move(result), console, start); });
+             [&](CaseResult result) { record(run, report, std::move(result)); });
   }
 
-  void fuzz(Report& report, Clock::time_point start) {
+  void fuzz(Report& report) {
     const Deadline deadline(options_.fuzz_seconds.value_or(0));
     Fuzzer fuzzer(catalog_, list_.fuzz_from, options_.worker.seed);
     const auto next_job = [&]() -> std::optional<Job> {
@@ -210,13 +236,13 @@ class Session {
       complete(job);
       return job;
     };
-    Console console{std::chrono::duration<double>(deadline.seconds())};
+    console_.emplace(std::chrono::duration<double>(deadline.seconds()));
     report.cut_short = true;
     run_jobs(catalog_, next_job, settings_, [&](CaseResult result) {
       // Only its values show that such a draw is outside the contract.
       if (result.status == Status::kInvalid) return;
       ++report.selected;
-      record(0, report, std::move(result), console, start);
+      record(0, report, std::move(result));
     });
     report.cut_short = interrupt_signal() != 0 || (pool_ && pool_->is_broken());
   }
@@ -227,15 +253,16 @@ class Session {
     jobs.reserve(cases.size());
     for (const BenchCase& bench_case : cases) jobs.push_back(*bench_case.job);
     auto next = cases.begin();
-    run_jobs(catalog_, jobs, {against_, settings_.threads}, [&](const CaseResult& result) {
-      if (result.status != Status::kPass)
-        next->against_problem = fmt::format("its status is {}", name_of(result.status));
-      ++next;
-    });
+    run_jobs(catalog_, jobs, {against_, settings_.threads, 0, settings_.exit_now},
+             [&](const CaseResult& result) {
+               if (result.status != Status::kPass)
+                 next->against_problem = fmt::format("its status is {}", name_of(result.status));
+               ++next;
+             });
     throw_if_interrupted();
   }
 
-  void time_all(Report& report) const {
+  void time_all(Report& report) {
     std::vector<BenchCase> cases;
     for (size_t i = 0; i < list_.jobs.size(); ++i) {
       if (list_.jobs[i].timed && report.cases[i].status == Status::kPass) {
@@ -248,12 +275,28 @@ class Session {
     const ImplementationInfo& about = report.implementation;
     BenchSettings settings{
         settings_.workers.value(), against_, about.simulated,
-        options_.bench_seconds.value_or(about.gpu ? kBenchSecondsOnGpu : kBenchSecondsOnCpu)};
+        options_.bench_seconds.value_or(about.gpu ? kBenchSecondsOnGpu : kBenchSecondsOnCpu),
+        settings_.exit_now};
     // The simulator's speed depends on its schedule.
     settings.own.worker.seed = options_.worker.seed;
-    Console console(cases.size(), false);
+    console_.emplace(cases.size(), false);
     time_cases(catalog_, cases, settings, report.limits,
-               [&](const CaseResult& result) { console.show(waived(result)); });
+               [&](const CaseResult& result) { console_->show(waived(result)); });
+    console_.reset();
+  }
+
+  // Returns whether the machine kept a case from running.
+  static bool report_faults(const std::optional<GroupSettings>& group) {
+    if (!group) return false;
+    const std::optional<std::string> nccl = group->faults->nccl_failure();
+    if (nccl && !group->always_nccl) {
+      print_error(fmt::format("warning: cases used {} in place of nccl, because {}",
+                              kTransportNames[static_cast<size_t>(group->staged)], *nccl));
+    }
+    const std::optional<std::string> fault = group->faults->first();
+    if (fault)
+      print_error("this machine could not run every case: " + fault->substr(0, fault->find('\n')));
+    return fault.has_value();
   }
 
   int conclude() const {
@@ -264,6 +307,8 @@ class Session {
                               *pool_->silent_processes().begin()));
       return kExitFailed;
     }
+    const bool faulty = std::max(report_faults(settings_.workers), report_faults(against_));
+    if (faulty && report_.exit_code() != kExitFailed) return kExitCannotRun;
     if (report_.judged_nothing())
       print_error("nothing was judged: every case was declined or skipped");
     const ExitCode code = report_.exit_code();
@@ -281,7 +326,11 @@ class Session {
   JobList list_;
   RunSettings settings_;
   std::optional<GroupSettings> against_;
+  uint64_t worker_bytes_ = 1;
   Report report_;
+  std::optional<Report> repeat_;  // the run in progress, after the first
+  std::optional<Console> console_;
+  Clock::time_point start_;  // of the run in progress
   Deadline next_save_{0};
 };
 

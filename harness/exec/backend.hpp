@@ -30,6 +30,10 @@ class Backend {
   virtual ImplementationInfo describe() const = 0;
   virtual const Device& device() const = 0;
   virtual std::unique_ptr<StagedTask> stage(Task task) = 0;
+
+  // Makes the NCCL communicator or the process group that such a task needs, and tries it. None of
+  // the implementation's code runs, so a failure is the machine's.
+  virtual Outcome connect(const Task& task) = 0;
 };
 
 }  // namespace moe

@@ -1,6 +1,7 @@
 #include "harness/exec/device.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 
@@ -56,6 +57,23 @@ GpuInfo Device::as_gpu() const {
           info_.memory_bytes,
           version(info_.driver_version),
           version(info_.runtime_version)};
+}
+
+std::vector<std::string> Device::uuids() const {
+  std::vector<std::string> all;
+  for (int32_t device = 0; device < std::max(info_.count, 1); ++device) {
+    std::array<char, 128> text{};
+    const auto get = runtime_.get_uuid;
+    if (const char* error = get != nullptr ? get(device, text.data(), text.size() - 1) : nullptr) {
+      throw MachineError(error);
+    }
+    all.push_back(get != nullptr ? text.data() : std::to_string(device));
+  }
+  return all;
+}
+
+std::optional<uint64_t> Device::free_memory() const {
+  return runtime_.free_memory != nullptr ? std::optional(runtime_.free_memory()) : std::nullopt;
 }
 
 void Device::start_upload(void* to, std::span<const std::byte> from) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -31,6 +32,8 @@ class Device {
   const moe_runtime& runtime() const { return runtime_; }
   const moe_device_info& info() const { return info_; }
   GpuInfo as_gpu() const;
+  std::vector<std::string> uuids() const;  // of all that the process sees. Throws a machine error
+  std::optional<uint64_t> free_memory() const;
   int ordinal() const { return ordinal_; }
   void* stream() const { return stream_; }
 
@@ -62,6 +65,8 @@ class GuardedBuffer {
   ~GuardedBuffer();
 
   std::byte* data() const { return base_ + guard_bytes_; }
+  size_t size() const { return bytes_; }
+  const std::string& label() const { return label_; }
 
   // Call these before and after the implementation runs.
   void arm() const { set_forbidden(true); }

@@ -10,6 +10,7 @@ namespace moe {
 namespace {
 
 constexpr uint64_t kMaxWorkspaceBytes = uint64_t{1} << 48U;
+constexpr size_t kWatchedBytes = size_t{16} << 20U;  // of each buffer, for late writes
 
 // A NaN in every float type. Integers get another byte, since all ones is the legal id -1.
 constexpr std::byte kFloatPoison{0xFF};
@@ -17,6 +18,12 @@ constexpr std::byte kIntegerPoison{0xA5};
 
 std::byte poison_for(DType dtype) {
   return belongs(dtype, DTypeClass::kFlag) ? kIntegerPoison : kFloatPoison;
+}
+
+// A plug-in's own exception, std::bad_alloc included, must not pass for the harness's.
+template <class Call>
+int enter_plugin(int (*function)(Call*), moe_call& call) noexcept {
+  return function(&call);
 }
 
 }  // namespace
@@ -29,7 +36,7 @@ Execution::Execution(const moe_plugin& plugin, const Device& device, Task task, 
       call_(task_, {plugin.memory, device.ordinal()}, device.stream()) {}
 
 Outcome Execution::prepare() {
-  const int status = plugin_.prepare(&call_.get());
+  const int status = enter_plugin(plugin_.prepare, call_.get());
   if (status == MOE_DECLINED) return Outcome::with_status(Status::kUnsupported, call_.message());
   if (status != MOE_OK) {
     return Outcome::failed("returned_error", "prepare returned an error: " + call_.message());
@@ -105,7 +112,7 @@ Workload Execution::workload(Communicator* communicator) {
     device_.synchronize();
   };
   const auto enqueue = [this, wait] {
-    if (plugin_.run(&call_.get()) == MOE_OK) return;
+    if (enter_plugin(plugin_.run, call_.get()) == MOE_OK) return;
     wait(false);  // a fault of the device or of a peer is the better explanation
     throw RunError("run returned an error: " + call_.message());
   };
@@ -113,11 +120,46 @@ Workload Execution::workload(Communicator* communicator) {
   return {enqueue, [wait] { wait(true); }, call_.get().synchronizes != 0 || staged};
 }
 
-Outcome Execution::run(Communicator* communicator) {
-  const Workload work = workload(communicator);
-  work.enqueue();
+Outcome Execution::run(Communicator* communicator) { return call_once(workload(communicator)); }
+
+// In the way that the samples did, if there were any.
+Outcome Execution::call_once(const Workload& work) {
+  const auto hold_default_stream = device_.runtime().hold_default_stream;
+  if (hold_default_stream != nullptr) check_device(hold_default_stream(1));
+  sampler_.replay(work);
   work.wait();
-  return collect();
+  Verdict verdict;
+  if (hold_default_stream != nullptr) check_stream_use(verdict);
+  return collect(std::move(verdict));
+}
+
+// The call's stream is done, and the default stream has been held. Only work that the call left
+// outside its stream can change a buffer now, so no timing can make a legal kernel fail.
+void Execution::check_stream_use(Verdict& verdict) const {
+  const moe_runtime& runtime = device_.runtime();
+  std::vector<const GuardedBuffer*> watched;
+  if (runtime.is_busy == nullptr || runtime.is_busy(nullptr) != 0) {
+    for (const Output& output : outputs_) watched.push_back(output.buffer.get());
+    // A peer may legally still be writing to this rank's workspace.
+    if (task_.world_size == 1) watched.push_back(workspace_.get());
+  }
+  const auto contents = [&](const GuardedBuffer* buffer) {
+    std::vector<std::byte> bytes(std::min(buffer->size(), kWatchedBytes));
+    device_.download(bytes, buffer->data());
+    return bytes;
+  };
+  std::vector<std::vector<std::byte>> before(watched.size());
+  std::ranges::transform(watched, before.begin(), contents);
+  check_device(runtime.hold_default_stream(0));
+  for (size_t i = 0; i < watched.size(); ++i) {
+    if (contents(watched[i]) == before[i]) continue;
+    verdict.fail("default_stream", [&](Failure& failure) {
+      failure.message = fmt::format(
+          "{} was written after call->stream had finished: all work must be on that stream, and "
+          "none on the default stream",
+          watched[i]->label());
+    });
+  }
 }
 
 Outcome Execution::time(Communicator* communicator, const RoundRequest& request) {
@@ -150,14 +192,10 @@ Outcome Execution::rerun(Communicator* communicator, Task fresh) {
   for (const Output& output : outputs_) {
     device_.fill(output.buffer->data(), poison_for(output.dtype), output.bytes());
   }
-  const Workload work = workload(communicator);
-  sampler_.replay(work);
-  work.wait();
-  return collect();
+  return call_once(workload(communicator));
 }
 
-Outcome Execution::collect() {
-  Verdict verdict;
+Outcome Execution::collect(Verdict verdict) {
   Outcome outcome;
   for (const Output& output : outputs_) {
     outcome.outputs.emplace(output.spec->name, fetch(output, verdict));

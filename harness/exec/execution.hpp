@@ -49,7 +49,9 @@ class Execution {
 
   Outcome check_plan();
   Workload workload(Communicator* communicator);
-  Outcome collect();
+  Outcome call_once(const Workload& work);
+  void check_stream_use(Verdict& verdict) const;
+  Outcome collect(Verdict verdict);
   void stage_inputs();
   void stage_outputs();
   std::unique_ptr<GuardedBuffer> allocate(std::string label, size_t bytes) const;

@@ -6,6 +6,9 @@
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
+#include <optional>
+
+#include "harness/exec/cgroups.hpp"
 
 namespace moe {
 namespace {
@@ -18,6 +21,12 @@ std::string field_of(const char* path, std::string_view key) {
     if (line.starts_with(key) && value != std::string::npos) return line.substr(value);
   }
   return {};
+}
+
+std::optional<uint64_t> bytes_of(const char* path, std::string_view key) {
+  const std::string kibibytes = field_of(path, key);
+  if (kibibytes.empty()) return std::nullopt;
+  return std::strtoull(kibibytes.c_str(), nullptr, 10) * 1024;
 }
 
 }  // namespace
@@ -38,13 +47,14 @@ void allow_many_open_files() {
 }
 
 uint64_t available_memory() {
-  const std::string kibibytes = field_of("/proc/meminfo", "MemAvailable");
-  uint64_t bytes =
-      kibibytes.empty() ? UINT64_MAX : std::strtoull(kibibytes.c_str(), nullptr, 10) * 1024;
-  for (const char* path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    uint64_t limit = 0;
-    if (std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
+  return std::min(bytes_of("/proc/meminfo", "MemAvailable").value_or(UINT64_MAX),
+                  cgroup_memory_left());
+}
+
+uint64_t own_memory() {
+  uint64_t bytes = 0;
+  for (const char* key : {"RssAnon", "RssShmem", "VmPTE"}) {
+    bytes += bytes_of("/proc/self/status", key).value_or(0);
   }
   return bytes;
 }

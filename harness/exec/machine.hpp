@@ -7,10 +7,13 @@ namespace moe {
 
 std::string cpu_name();
 
-// Within the container's limit, if there is one.
+// Within the limits of a container, a Slurm job or a systemd unit.
 uint64_t available_memory();
 
-// Each worker costs the supervisor three descriptors, and the usual soft limit is only 1024.
+// What another process like this one would take. Libraries that they would share are left out.
+uint64_t own_memory();
+
+// Each worker costs the supervisor five descriptors, and the usual soft limit is only 1024.
 void allow_many_open_files();
 
 }  // namespace moe

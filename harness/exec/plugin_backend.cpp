@@ -1,11 +1,50 @@
 #include "harness/exec/plugin_backend.hpp"
 
+#include <cstdlib>
+#include <future>
+#include <thread>
+
 #include "harness/core/errors.hpp"
 #include "harness/exec/execution.hpp"
 #include "harness/ranks/nccl_carrier.hpp"
 
 namespace moe {
 namespace {
+
+// A library's constructors and its entry point may hang, and nothing but the process's end stops
+// them.
+Implementation load_in_time(const BuiltIns& built_ins, const WorkerOptions& options) {
+  if (options.load_seconds == 0) return load_implementation(built_ins, options.implementation);
+  std::jthread watchdog;
+  std::promise<void> loading;  // it is destroyed first, which wakes the watchdog
+  watchdog = std::jthread([&, ended = loading.get_future()] {
+    const std::chrono::duration<double> limit(options.load_seconds);
+    if (ended.wait_for(limit) == std::future_status::ready) return;
+    Greeting greeting;
+    greeting.error =
+        fmt::format("it did not load in {} s; a longer --timeout allows more", limit.count());
+    kSupervisor.send(encode(greeting));
+    std::_Exit(kExitCannotRun);
+  });
+  return load_implementation(built_ins, options.implementation);
+}
+
+// A GPU opens even if the build has no code for it, and then every case would fail.
+void try_a_launch(Implementation& implementation, const Device& device) {
+  const moe_timer* timer = implementation.runtime.timer;
+  const char* error = timer != nullptr ? timer->launch_empty(device.stream()) : nullptr;
+  if (error == nullptr) error = device.runtime().synchronize(device.stream());
+  if (error == nullptr) return;
+  if (implementation.plugin.runtime == nullptr) {
+    implementation.runtime.timer = nullptr;  // the kernel was ours, and the plug-in's may well run
+    return;
+  }
+  const GpuInfo gpu = device.as_gpu();
+  throw MachineError(fmt::format(
+      "an empty kernel does not run on {}: {}. Build with -DCMAKE_CUDA_ARCHITECTURES={}, or use a "
+      "driver for CUDA {} or later",
+      gpu.name, error, gpu.compute_capability, gpu.cuda));
+}
 
 Device open_device(const Implementation& implementation, const WorkerOptions& options) {
   try {
@@ -23,8 +62,10 @@ Device open_device(const Implementation& implementation, const WorkerOptions& op
 struct LoadedPlugin {
   LoadedPlugin(const BuiltIns& built_ins, WorkerOptions given)
       : options(std::move(given)),
-        implementation(load_implementation(built_ins, options.implementation)),
-        device(open_device(implementation, options)) {}
+        implementation(load_in_time(built_ins, options)),
+        device(open_device(implementation, options)) {
+    try_a_launch(implementation, device);
+  }
 
   WorkerOptions options;
   Implementation implementation;
@@ -91,6 +132,25 @@ class PluginBackend : public Backend {
 
   std::unique_ptr<StagedTask> stage(Task task) override {
     return std::make_unique<PluginTask>(loaded_, std::move(task));
+  }
+
+  // NCCL connects peers only at their first use, so a communicator alone would prove little.
+  Outcome connect(const Task& task) override {
+    const Device& gpu = loaded_.device;
+    const GuardedBuffer sum(gpu, "NCCL's trial", sizeof(int64_t), false);
+    int64_t count = 1;
+    gpu.upload(sum.data(), std::as_bytes(std::span(&count, 1)));
+    Communicator communicator(
+        loaded_.nccl.connect(gpu, loaded_.options.nccl, {task.rank, task.world_size, task.wiring},
+                             StagedCarrier(gpu, kSupervisor)),
+        task.rank, task.world_size);
+    const moe_communicator& peers = communicator.table();
+    peers.all_reduce(&peers, sum.data(), sum.data(), 1, to_plugin(DType::kI64), MOE_SUM,
+                     gpu.stream());
+    communicator.finish(true);
+    gpu.download(std::as_writable_bytes(std::span(&count, 1)), sum.data());
+    if (count == task.world_size) return {};
+    throw MachineError(fmt::format("an all-reduce of ones gave {}", count));
   }
 
  private:

@@ -18,46 +18,85 @@ namespace {
 // worker and on a simulated device.
 constexpr double kCopiesOfEachTensor = 5;
 
+// Many workers wait for the next case that needs them through at most this many others, none of
+// which may need more than this share of the memory.
+constexpr size_t kMostCasesIdle = 100;
+constexpr double kLargestShareWhileIdle = 1.0 / 16;
+
+bool has_many_ranks(const Job& job) {
+  const auto* ranks = std::get_if<int64_t>(job.blank.parameters.find("ranks"));
+  return ranks != nullptr && std::cmp_greater(*ranks, kFewRanks);
+}
+
+// Each thread has its own workers. A case with many ranks runs alone, and always on the first
+// thread, so that their workers exist only once.
 class Runner {
  public:
+  // `known` has all the jobs, if they are known ahead.
   Runner(const Catalog& catalog, const std::function<std::optional<Job>()>& next_job,
-         const RunSettings& settings, const std::function<void(CaseResult)>& on_result)
+         std::span<const Job> known, const RunSettings& settings,
+         const std::function<void(CaseResult)>& on_result)
       : catalog_(catalog),
         next_job_(next_job),
+        known_(known),
         settings_(settings),
         on_result_(on_result),
         next_(next_job()) {}
 
   void run() {
-    {
+    const auto run_threads = [this] {
       std::vector<std::jthread> threads;
-      while (std::ssize(threads) < settings_.threads) threads.emplace_back([this] { work(); });
-    }
-    for (auto& entry : finished_) on_result_(std::move(entry.second));
+      while (std::ssize(threads) < settings_.threads) {
+        threads.emplace_back([this, first = threads.empty()] { work(first); });
+      }
+    };
+    run_or_abandon(run_threads, [this] {
+      const std::lock_guard lock(mutex_);
+      finished_.merge(being_shrunk_);
+      deliver_the_rest();
+      settings_.exit_now();
+    });
+    deliver_the_rest();
   }
 
  private:
   struct Claim {
     size_t place;
     Job job;
+    bool alone;
   };
 
   double memory_needed(const Job& job) const {
     return job.footprint * (settings_.workers ? kCopiesOfEachTensor : 1);
   }
 
-  void work() {
-    std::optional<WorkerGroup> workers;
-    if (settings_.workers) workers.emplace(*settings_.workers);
-    const Executor execute = workers ? executor_of(*workers) : nullptr;
-    while (const std::optional<Claim> claimed = claim()) {
-      finish(*claimed, attempt(claimed->job, execute));
-      if (workers && workers->is_broken()) return;
+  void work(bool first) {
+    std::optional<WorkerGroup> own;
+    WorkerGroup* workers = settings_.workers ? &own.emplace(*settings_.workers) : nullptr;
+    if (workers != nullptr) {
+      const std::lock_guard lock(mutex_);
+      groups_.insert(workers);
     }
+    while (std::optional<Claim> claimed = claim(first)) {
+      std::optional<CaseResult> result = attempt(*claimed, workers);
+      if (workers != nullptr) {
+        if (workers->missing_workers() > 0 && make_room(*claimed, *workers)) {
+          result = attempt(*claimed, workers);
+        }
+        free_memory(*workers, claimed->place);
+      }
+      finish(*claimed, std::move(result));
+      if (workers != nullptr && workers->is_broken()) break;
+    }
+    const std::lock_guard lock(mutex_);
+    groups_.erase(workers);
+    changed_.notify_all();
   }
 
-  std::optional<CaseResult> attempt(const Job& job, const Executor& execute) const {
+  std::optional<CaseResult> attempt(const Claim& claimed, WorkerGroup* workers) {
     const BusyCore core;
+    const Job& job = claimed.job;
+    if (workers != nullptr) workers->reserve(memory_needed(job));
     CaseResult unrun = job.blank;
     if (memory_needed(job) > memory_) {
       unrun.status = Status::kSkipped;
@@ -66,8 +105,10 @@ class Runner {
       return unrun;
     }
     try {
+      const Executor execute = workers != nullptr ? executor_of(*workers) : nullptr;
       CaseResult result = process(catalog_, job, execute);
       if (is_failure(result.status) && !job.shrink_to.empty()) {
+        keep_while_shrinking(claimed.place, result);
         result.shrunk = shrink(catalog_, job, result, execute, settings_.shrink_seconds);
       }
       return result;
@@ -80,41 +121,98 @@ class Runner {
     }
   }
 
-  std::optional<Claim> claim() {
+  void keep_while_shrinking(size_t place, const CaseResult& result) {
+    const std::lock_guard lock(mutex_);
+    being_shrunk_[place] = result;
+  }
+
+  // For a case whose workers did not fit: waits until it runs alone, and ends the other threads'
+  // workers if that is enough. Returns whether it is worth another attempt.
+  bool make_room(Claim& claimed, const WorkerGroup& workers) {
     std::unique_lock lock(mutex_);
-    memory_freed_.wait(lock, [&] {
-      return !next_ || running_ == 0 || in_use_ + memory_needed(*next_) <= memory_;
+    const bool had_company = settings_.threads > 1 && !claimed.alone;
+    if (had_company) {
+      claimed.alone = true;
+      ++alone_;
+      --running_;
+      changed_.notify_all();
+      changed_.wait(lock, [&] { return running_ == 0; });
+      ++running_;
+    }
+    size_t others = 0;
+    for (const WorkerGroup* group : groups_) others += group != &workers ? group->size() : 0;
+    if (others < workers.missing_workers()) return had_company;
+    for (WorkerGroup* group : groups_) {
+      if (group != &workers) group->replace_workers();
+    }
+    return true;
+  }
+
+  void free_memory(WorkerGroup& workers, size_t place) const {
+    if (workers.size() > kFewRanks && !many_ranks_follow(place)) workers.replace_workers();
+    workers.unstage();
+  }
+
+  bool many_ranks_follow(size_t place) const {
+    for (size_t next = place + 1; next < known_.size() && next <= place + kMostCasesIdle; ++next) {
+      if (has_many_ranks(known_[next])) return true;
+      if (memory_needed(known_[next]) > kLargestShareWhileIdle * memory_) return false;
+    }
+    return false;
+  }
+
+  std::optional<Claim> claim(bool first) {
+    std::unique_lock lock(mutex_);
+    const auto runs_alone = [&] { return settings_.workers && has_many_ranks(*next_); };
+    changed_.wait(lock, [&] {
+      if (!next_ || interrupt_signal() != 0) return true;
+      if (alone_ > 0) return false;
+      if (runs_alone()) return first && running_ == 0;
+      return running_ == 0 || in_use_ + memory_needed(*next_) <= memory_;
     });
     if (!next_ || interrupt_signal() != 0) return std::nullopt;
+    const bool alone = runs_alone();
     in_use_ += memory_needed(*next_);
     ++running_;
-    return Claim{claimed_++, *std::exchange(next_, next_job_())};
+    alone_ += alone ? 1 : 0;
+    changed_.notify_all();
+    return Claim{claimed_++, *std::exchange(next_, next_job_()), alone};
   }
 
   void finish(const Claim& claimed, std::optional<CaseResult> result) {
     const std::lock_guard lock(mutex_);
     in_use_ -= memory_needed(claimed.job);
     --running_;
+    alone_ -= claimed.alone ? 1 : 0;
+    being_shrunk_.erase(claimed.place);
     if (result) finished_.emplace(claimed.place, std::move(*result));
     for (; finished_.contains(shown_); ++shown_) {
       on_result_(std::move(finished_.extract(shown_).mapped()));
     }
-    memory_freed_.notify_all();
+    changed_.notify_all();
+  }
+
+  void deliver_the_rest() {
+    for (auto& entry : finished_) on_result_(std::move(entry.second));
   }
 
   const Catalog& catalog_;
   const std::function<std::optional<Job>()>& next_job_;
+  std::span<const Job> known_;
   const RunSettings& settings_;
   const std::function<void(CaseResult)>& on_result_;
   const double memory_ = static_cast<double>(available_memory());
 
   std::mutex mutex_;
-  std::condition_variable memory_freed_;
+  std::condition_variable changed_;
   std::optional<Job> next_;
+  std::set<WorkerGroup*> groups_;
   std::map<size_t, CaseResult> finished_;  // until those before them are
+  std::map<size_t, CaseResult> being_shrunk_;
   size_t claimed_ = 0;
   size_t shown_ = 0;
   size_t running_ = 0;
+  size_t alone_ = 0;  // cases that run alone, or wait to
   double in_use_ = 0;
 };
 
@@ -122,15 +220,16 @@ class Runner {
 
 void run_jobs(const Catalog& catalog, const std::function<std::optional<Job>()>& next_job,
               const RunSettings& settings, const std::function<void(CaseResult)>& on_result) {
-  Runner(catalog, next_job, settings, on_result).run();
+  Runner(catalog, next_job, {}, settings, on_result).run();
 }
 
 void run_jobs(const Catalog& catalog, const std::vector<Job>& jobs, const RunSettings& settings,
               const std::function<void(CaseResult)>& on_result) {
   auto next = jobs.begin();
-  run_jobs(
-      catalog, [&] { return next != jobs.end() ? std::optional(*next++) : std::nullopt; }, settings,
-      on_result);
+  const std::function next_job = [&] {
+    return next != jobs.end() ? std::optional(*next++) : std::nullopt;
+  };
+  Runner(catalog, next_job, jobs, settings, on_result).run();
 }
 
 }  // namespace moe

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "harness/core/interrupt.hpp"
 #include "harness/exec/pipeline.hpp"
 
 namespace moe {
@@ -12,6 +13,8 @@ struct RunSettings {
   std::optional<GroupSettings> workers;  // none to judge stored outputs
   int threads = 1;
   double shrink_seconds = 0;  // for each case
+  // Ends the process, after the last result, when a case will not stop for an interrupt.
+  std::function<void()> exit_now = exit_interrupted;
 };
 
 // Runs the jobs side by side, as far as memory allows. Results reach `on_result` in the jobs'

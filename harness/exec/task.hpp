@@ -19,6 +19,10 @@ struct WorkerOptions {
   std::string nccl;  // where to find it; empty to search
   bool describe_nccl = false;
   std::string python = {};  // runs an adapter; empty for the default
+  bool on_gpu = false;      // known once a first worker has started
+  bool list_gpus = false;
+  int process = 0;          // of an MPI launch, that starts it
+  double load_seconds = 0;  // for a plug-in's library; 0 for no limit of its own
 
   bool is_adapter() const { return implementation.ends_with(".py"); }
 };
@@ -29,6 +33,13 @@ struct Greeting {
   ImplementationInfo implementation;
   std::string nccl_path;
   std::string nccl_error;
+  uint64_t memory_bytes = 0;  // that the worker takes on its host
+  std::vector<std::string> gpu_uuids = {};
+};
+
+struct FreeMemory {
+  uint64_t host_bytes = 0;
+  std::optional<uint64_t> gpu_bytes;
 };
 
 enum class Transport : uint8_t { kNone, kLocal, kMpi, kNccl, kGloo };
@@ -64,6 +75,7 @@ struct RoundRequest {
   int samples = 1;
   int calls = 1;  // in each
   int core = 0;   // of rank 0; the other ranks take the next ones
+  bool may_capture = true;
 };
 
 struct RoundResult {
@@ -84,8 +96,10 @@ struct Outcome {
   // Set if the worker can take another task, however this one ended. Python is slow to restart.
   bool intact = false;
 
+  bool connected = false;  // of the step in which the ranks meet
+
   // Whether the rank got to the step's end, and so waits for no other.
-  bool finished() const { return !outputs.empty() || timed; }
+  bool finished() const { return !outputs.empty() || timed || connected; }
 
   static Outcome with_status(Status status, std::string reason);
   static Outcome failed(std::string_view rule, std::string message);

@@ -1,5 +1,6 @@
 #include "harness/exec/wire.hpp"
 
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -60,15 +61,23 @@ Message data_message(const Json& header, Tensors tensors = {}) {
   return {Message::Kind::kData, pack(header), std::move(tensors)};
 }
 
+[[noreturn]] void cannot_share(int memory) {
+  std::string cause = system_error_text();
+  if (rlimit limit{}; errno == EFBIG && getrlimit(RLIMIT_FSIZE, &limit) == 0) {
+    cause = fmt::format("it counts as a file, and `ulimit -f` allows those only {} KiB",
+                        limit.rlim_cur / 1024);
+  }
+  if (ftruncate(memory, 0) != 0) cause += ", and it could not be given back";
+  throw MachineError("cannot write to shared memory: " + cause);
+}
+
 }  // namespace
 
 // The socket only rings a bell, so a reader never waits on half a message.
 bool Channel::send(const Message& message) const {
   uint64_t position = 0;
   write_message(message, [&](std::span<const std::byte> bytes) {
-    if (!write_at(memory, position, bytes)) {
-      throw MachineError("cannot write to shared memory: " + system_error_text());
-    }
+    if (!write_at(memory, position, bytes)) cannot_share(memory);
     position += bytes.size();
   });
   const char bell = 1;
@@ -127,21 +136,23 @@ TransferGroup decode_group(const Message& message) {
 
 Message encode(const WorkerOptions& options) {
   return data_message({options.implementation, options.seed, options.schedule, options.guards,
-                       options.device, options.nccl, options.describe_nccl, options.python});
+                       options.device, options.nccl, options.describe_nccl, options.python,
+                       options.on_gpu, options.list_gpus, options.process, options.load_seconds});
 }
 
 WorkerOptions decode_options(const Message& message) {
   const Json json = unpack(message.header);
-  return {json.at(0), json.at(1), json.at(2), json.at(3),
-          json.at(4), json.at(5), json.at(6), json.at(7)};
+  return {json.at(0), json.at(1), json.at(2), json.at(3), json.at(4),  json.at(5),
+          json.at(6), json.at(7), json.at(8), json.at(9), json.at(10), json.at(11)};
 }
 
 Message encode(const Greeting& greeting) {
   const ImplementationInfo& about = greeting.implementation;
-  Json json = {{"error", greeting.error},          {"name", about.name},
-               {"simulated", about.simulated},     {"nccl", about.nccl},
-               {"nccl_code", about.nccl_code},     {"nccl_path", greeting.nccl_path},
-               {"nccl_error", greeting.nccl_error}};
+  Json json = {{"error", greeting.error},           {"name", about.name},
+               {"simulated", about.simulated},      {"nccl", about.nccl},
+               {"nccl_code", about.nccl_code},      {"nccl_path", greeting.nccl_path},
+               {"nccl_error", greeting.nccl_error}, {"memory_bytes", greeting.memory_bytes},
+               {"gpu_uuids", greeting.gpu_uuids}};
   if (const std::optional<GpuInfo>& gpu = about.gpu) {
     json["gpu"] = {gpu->name,         gpu->count,  gpu->compute_capability,
                    gpu->memory_bytes, gpu->driver, gpu->cuda};
@@ -151,7 +162,9 @@ Message encode(const Greeting& greeting) {
 
 Greeting decode_greeting(const Message& message) {
   const Json json = unpack(message.header);
-  Greeting greeting{json.at("error"), {}, json.at("nccl_path"), json.at("nccl_error")};
+  Greeting greeting{json.at("error"),        {},
+                    json.at("nccl_path"),    json.at("nccl_error"),
+                    json.at("memory_bytes"), json.at("gpu_uuids")};
   ImplementationInfo& about = greeting.implementation;
   about.name = json.at("name");
   about.simulated = json.at("simulated");
@@ -213,14 +226,16 @@ Message encode(const Outcome& outcome) {
         round.calls,    round.cpu_us,      round.samples,         round.throttled,
         result->launch, result->by_events, result->work.launches, result->work.warp_collectives};
   }
-  return data_message({outcome.status, outcome.reason, failures, timed, outcome.intact},
-                      outcome.outputs);
+  return data_message(
+      {outcome.status, outcome.reason, failures, timed, outcome.intact, outcome.connected},
+      outcome.outputs);
 }
 
 Outcome decode_outcome(const Message& message) {
   const Json json = unpack(message.header);
   Outcome outcome{json.at(0), json.at(1), {}, message.tensors};
   outcome.intact = json.at(4);
+  outcome.connected = json.at(5);
   for (const Json& failure : json.at(2)) outcome.failures.push_back(failure_from_json(failure));
   if (const Json& timed = json.at(3); !timed.is_null()) {
     outcome.timed = {{0, 0, timed.at(0), timed.at(1), timed.at(2), timed.at(3)},
@@ -233,13 +248,13 @@ Outcome decode_outcome(const Message& message) {
 
 Message encode(const RoundRequest& request) {
   return {Message::Kind::kRound,
-          pack({request.cold, request.samples, request.calls, request.core}),
+          pack({request.cold, request.samples, request.calls, request.core, request.may_capture}),
           {}};
 }
 
 RoundRequest decode_round_request(const Message& message) {
   const Json json = unpack(message.header);
-  return {json.at(0), json.at(1), json.at(2), json.at(3)};
+  return {json.at(0), json.at(1), json.at(2), json.at(3), json.at(4)};
 }
 
 Message encode(const Limits& limits) {
@@ -249,6 +264,17 @@ Message encode(const Limits& limits) {
 Limits decode_limits(const Message& message) {
   const Json json = unpack(message.header);
   return {json.at(0), json.at(1)};
+}
+
+Message encode(const FreeMemory& memory) {
+  Json json = Json::array({memory.host_bytes});
+  if (memory.gpu_bytes) json.push_back(*memory.gpu_bytes);
+  return data_message(json);
+}
+
+FreeMemory decode_free_memory(const Message& message) {
+  const Json json = unpack(message.header);
+  return {json.at(0), json.size() > 1 ? std::optional(json.at(1).get<uint64_t>()) : std::nullopt};
 }
 
 }  // namespace moe

@@ -18,13 +18,15 @@ inline constexpr int kWorkerMemory = 4;
 
 struct Message {
   enum class Kind : uint8_t {
-    kData,    // options, a greeting, a task or an outcome, as the turn requires
-    kRun,     // every rank has prepared
-    kCancel,  // some rank has not, or the task is over
-    kRound,   // time the prepared task
-    kRerun,   // run it a last time in the same buffers, on the inputs of the task in this message
-    kLimits,  // between tasks: measure the device
-    kGroup    // a group of transfers, or what it received
+    kData,     // options, a greeting, a task or an outcome, as the turn requires
+    kRun,      // every rank has prepared
+    kCancel,   // some rank has not, or the task is over
+    kRound,    // time the prepared task
+    kRerun,    // run it a last time in the same buffers, on the inputs of the task in this message
+    kLimits,   // between tasks: measure the device
+    kGroup,    // a group of transfers, or what it received
+    kConnect,  // meet the other ranks of the task in this message, which has no data
+    kFreeMemory  // between tasks: say how much there is
   };
 
   Kind kind = Kind::kData;
@@ -55,6 +57,7 @@ Message encode(const Outcome& outcome);
 Message encode(const TransferGroup& group);
 Message encode(const RoundRequest& request);
 Message encode(const Limits& limits);
+Message encode(const FreeMemory& memory);
 
 WorkerOptions decode_options(const Message& message);
 Greeting decode_greeting(const Message& message);
@@ -63,5 +66,6 @@ Outcome decode_outcome(const Message& message);
 TransferGroup decode_group(const Message& message);
 RoundRequest decode_round_request(const Message& message);
 Limits decode_limits(const Message& message);
+FreeMemory decode_free_memory(const Message& message);
 
 }  // namespace moe

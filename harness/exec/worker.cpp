@@ -8,6 +8,7 @@
 
 #include "harness/core/errors.hpp"
 #include "harness/exec/execution.hpp"
+#include "harness/exec/machine.hpp"
 #include "harness/exec/nccl_library.hpp"
 #include "harness/exec/wire.hpp"
 
@@ -41,20 +42,58 @@ Outcome attempt(Step step) {
   }
 }
 
-Outcome obey(StagedTask& task, const Message& order) {
+// Outputs that cannot be sent are no fault of the implementation.
+bool reply(const Outcome& outcome) {
+  try {
+    return kSupervisor.send(encode(outcome));
+  } catch (const MachineError& error) {
+    return kSupervisor.send(encode(Outcome::with_status(Status::kSkipped, error.what())));
+  }
+}
+
+Outcome connect_ranks(Backend& backend, const Message& order) {
+  Outcome outcome = attempt([&] { return backend.connect(decode_task(order)); });
+  outcome.connected = outcome.status == Status::kPass;
+  return outcome;
+}
+
+Outcome obey(Backend& backend, StagedTask& task, const Message& order) {
   if (order.kind == Message::Kind::kCancel) return {};
+  if (order.kind == Message::Kind::kConnect) return connect_ranks(backend, order);
   if (order.kind == Message::Kind::kRound) return task.time(decode_round_request(order));
   if (order.kind == Message::Kind::kRerun) return task.rerun(decode_task(order));
   return task.run();
 }
 
-void serve(StagedTask& task) {
+void serve(Backend& backend, StagedTask& task) {
   const Outcome prepared = attempt([&] { return task.prepare(); });
-  if (!kSupervisor.send(encode(prepared)) || prepared.status != Status::kPass) return;
+  if (!reply(prepared) || prepared.status != Status::kPass) return;
   while (const std::optional<Message> order = kSupervisor.receive()) {
-    kSupervisor.send(encode(attempt([&] { return obey(task, *order); })));
+    reply(attempt([&] { return obey(backend, task, *order); }));
     if (order->kind == Message::Kind::kRerun || order->kind == Message::Kind::kCancel) return;
   }
+}
+
+// Returns false when the supervisor has no more.
+bool serve_next(Backend& backend) {
+  std::optional<Message> message = kSupervisor.receive();
+  if (!message) return false;
+  if (message->kind == Message::Kind::kLimits) {
+    Limits limits;
+    attempt([&] {
+      limits = measure_limits(backend.device());
+      return Outcome();
+    });
+    return kSupervisor.send(encode(limits));
+  }
+  if (message->kind == Message::Kind::kFreeMemory) {
+    return kSupervisor.send(encode(FreeMemory{available_memory(), backend.device().free_memory()}));
+  }
+  if (message->kind == Message::Kind::kConnect) return reply(connect_ranks(backend, *message));
+  Task task = decode_task(*message);
+  message.reset();
+  serve(backend, *backend.stage(std::move(task)));
+  return true;
 }
 
 }  // namespace
@@ -75,25 +114,22 @@ int serve_as_worker(const std::function<std::unique_ptr<Backend>(const WorkerOpt
   try {
     backend = open(options);
     greeting.implementation = backend->describe();
+    if (options.list_gpus && greeting.implementation.gpu) {
+      greeting.gpu_uuids = backend->device().uuids();
+    }
   } catch (const MachineError& error) {
     greeting.error = error.what();
   }
   if (options.describe_nccl) describe_nccl(options.nccl, greeting);
+  greeting.memory_bytes = own_memory();
   if (!kSupervisor.send(encode(greeting)) || !backend) return kExitOk;
 
-  while (std::optional<Message> message = kSupervisor.receive()) {
-    if (message->kind == Message::Kind::kLimits) {
-      Limits limits;
-      attempt([&] {
-        limits = measure_limits(backend->device());
-        return Outcome();
-      });
-      kSupervisor.send(encode(limits));
-      continue;
+  for (bool more = true; more;) {
+    try {
+      more = serve_next(*backend);
+    } catch (const std::bad_alloc&) {
+      more = reply(Outcome::with_status(Status::kSkipped, "not enough memory"));
     }
-    Task task = decode_task(*message);
-    message.reset();
-    serve(*backend->stage(std::move(task)));
   }
   return kExitOk;
 }

@@ -3,41 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
 #include "harness/core/errors.hpp"
 #include "harness/core/interrupt.hpp"
-#include "harness/core/parallel.hpp"
-#include "harness/exec/machine.hpp"
 #include "harness/ranks/rank_run.hpp"
 
 namespace moe {
 namespace {
-
-constexpr double kStartupSeconds = 120;  // a first CUDA context can be slow
-
-constexpr double kAdapterBytes = 0x1p28;  // an interpreter with PyTorch loaded
-
-// Hands `take` one message from each of the `waiting` ranks, as they come.
-template <class Take>
-void collect(WorkerPool& pool, std::vector<size_t> waiting, size_t world_size, double seconds,
-             Take take) {
-  for (const Deadline deadline(seconds); !waiting.empty();) {
-    if (const auto arrival = pool.next_message(world_size, kIdlePollSeconds)) {
-      take(arrival->rank, arrival->message);
-      std::erase(waiting, arrival->rank);
-    } else if (deadline.passed()) {
-      throw WorkerLost::late(waiting, world_size, seconds);
-    }
-  }
-}
-
-std::vector<size_t> ranks_from(size_t first, size_t end) {
-  std::vector<size_t> ranks(end - std::min(first, end));
-  std::iota(ranks.begin(), ranks.end(), first);
-  return ranks;
-}
 
 // Which status speaks for a case whose ranks ended differently.
 int severity(Status status) {
@@ -80,102 +52,190 @@ void keep_slowest(const RoundResult& more, RoundResult& slowest) {
   round.throttled = throttled;
 }
 
-}  // namespace
+bool has_run(Status status) { return status != Status::kUnsupported && status != Status::kSkipped; }
 
-Greeting probe(const WorkerOptions& options) {
-  LocalPool pool;
-  pool.start(0, options);
-  Greeting greeting;
-  try {
-    collect(pool, {0}, 1, kStartupSeconds,
-            [&](size_t, const Message& message) { greeting = decode_greeting(message); });
-    pool.stop(true);
-  } catch (const WorkerLost& lost) {
-    pool.stop(false);
-    greeting.error = fmt::format("{} while loading it. {}", lost.reason, pool.take_logs()[0]);
-  }
-  return greeting;
+void skip(GroupOutcome& result, std::string reason) {
+  result.status = Status::kSkipped;
+  result.reason = std::move(reason);
 }
 
+// An adapter may decline from inside its function. To learn that before many ranks start, rank 0
+// is called with no process group, in a worker that is then thrown away. Any other end of that call
+// says nothing.
+std::optional<std::string> declines_alone(GroupSettings settings, const Task& task) {
+  settings.pool = nullptr;
+  settings.faults = std::make_shared<MachineFaults>();
+  WorkerSet alone(settings);
+  Outcome outcome;
+  try {
+    alone.grow(1);
+    for (const Message& order : {encode(task), Message{Message::Kind::kRun, {}, {}}}) {
+      alone.pool().send(0, order);
+      alone.pool().collect({0}, 1, settings.timeout_seconds, [&](size_t, const Message& message) {
+        outcome = decode_outcome(message);
+      });
+      if (outcome.status != Status::kPass) break;
+    }
+  } catch (const WorkerLost&) {
+    return std::nullopt;
+  } catch (const MachineError&) {
+    return std::nullopt;
+  }
+  return outcome.status == Status::kUnsupported ? std::optional(outcome.reason) : std::nullopt;
+}
+
+}  // namespace
+
 WorkerGroup::WorkerGroup(GroupSettings settings)
-    : settings_(std::move(settings)),
-      pool_(settings_.pool != nullptr ? *settings_.pool : own_pool_) {}
+    : settings_(std::move(settings)), workers_(settings_) {}
 
 WorkerGroup::~WorkerGroup() { stop_workers(interrupt_signal() == 0); }
 
 void WorkerGroup::stop_workers(bool gently) {
-  pool_.stop(gently);
-  running_ = 0;
+  workers_.stop(gently);
+  nccl_shares_gpus_.reset();
+  nccl_world_sizes_.clear();
   staged_ = false;
 }
 
-void WorkerGroup::start_workers(size_t count) {
-  const std::vector<size_t> added = ranks_from(running_, count);
-  if (settings_.worker.is_adapter() && settings_.one_host && !added.empty() &&
-      kAdapterBytes * static_cast<double>(added.size()) > static_cast<double>(available_memory())) {
-    throw MachineError(fmt::format("not enough memory for {} Python processes", count));
-  }
-  for (; running_ < count; ++running_) {
-    WorkerOptions options = settings_.worker;
-    options.device = static_cast<int>(running_);
-    pool_.start(running_, options);
-  }
-  // Each may have a framework to import.
-  const double turns = std::ceil(static_cast<double>(added.size()) / (4 * usable_cores()));
-  collect(pool_, added, count, kStartupSeconds * turns, [&](size_t rank, const Message& message) {
-    const std::string error = decode_greeting(message).error;
-    if (error.empty()) return;
-    // A GPU may be in exclusive mode, or too small for so many processes.
-    if (settings_.gpus > 0 && rank >= settings_.gpus) {
-      throw MachineError(fmt::format("rank {} cannot share a GPU: {}", rank, error));
-    }
-    // It started once, so a device was lost: not something to skip.
-    throw WorkerLost::dead(rank, count, "could not start: " + error);
-  });
+void WorkerGroup::replace_workers() {
+  stop_workers(true);
+  workers_.pool().take_logs();
 }
 
 Wiring WorkerGroup::wiring_for(const Operation& operation, const CaseData& data) const {
   Wiring wiring{Transport::kNone, false, settings_.timeout_seconds, settings_.one_host};
+  const size_t ranks = data.ranks.size();
   // An adapter's ranks always get a process group.
-  const bool grouped = settings_.worker.is_adapter() && data.ranks.size() > 1;
+  const bool grouped = settings_.worker.is_adapter() && ranks > 1;
   if (!grouped && !operation.communicates(data)) return wiring;
-  const bool enough_gpus = data.ranks.size() <= settings_.gpus_for_nccl;
-  wiring.transport = enough_gpus || settings_.always_nccl ? Transport::kNccl : settings_.staged;
-  wiring.shares_gpu = settings_.always_nccl && (!enough_gpus || sharing_gpus_);
+  const bool shares_gpu = settings_.placement.shares_gpu(ranks);
+  const bool suits = settings_.has_nccl && !shares_gpu && !settings_.faults->nccl_failure(ranks);
+  wiring.transport = suits || settings_.always_nccl ? Transport::kNccl : settings_.staged;
+  wiring.shares_gpu = settings_.always_nccl && shares_gpu;
   return wiring;
 }
 
 void WorkerGroup::cancel(const std::vector<size_t>& ranks) {
-  for (const size_t rank : ranks) pool_.send(rank, {Message::Kind::kCancel, {}, {}});
-  collect(pool_, ranks, world_size_, wiring_.timeout_seconds, [](size_t, const Message&) {});
+  WorkerPool& pool = workers_.pool();
+  for (const size_t rank : ranks) pool.send(rank, {Message::Kind::kCancel, {}, {}});
+  pool.collect(ranks, world_size_, wiring_.timeout_seconds, [](size_t, const Message&) {});
 }
 
-void WorkerGroup::prepare(const Operation& operation, const CaseData& data, GroupOutcome& result) {
+// Returns whether the first `count` ranks have all accepted the case. If not, none keeps it.
+bool WorkerGroup::prepare_ranks(const Operation& operation, const CaseData& data, size_t count,
+                                GroupOutcome& result) {
+  WorkerPool& pool = workers_.pool();
+  std::vector<Outcome> plans(world_size_);
+  std::vector<size_t> ready = ranks_from(0, count);
+  for (const size_t rank : ready)
+    pool.send(rank, encode(make_task(operation, data, rank, wiring_)));
+  pool.collect(ready, world_size_, wiring_.timeout_seconds,
+               [&](size_t rank, const Message& message) { plans[rank] = decode_outcome(message); });
+  // No rank runs unless all do, or it would wait for the one that declined.
+  if (std::erase_if(ready, [&](size_t rank) { return plans[rank].status != Status::kPass; }) == 0) {
+    return true;
+  }
+  cancel(ready);
+  combine(plans, result);
+  return false;
+}
+
+bool WorkerGroup::first_rank_accepts(const Operation& operation, const CaseData& data,
+                                     GroupOutcome& result) {
+  workers_.grow(1);
+  if (!prepare_ranks(operation, data, 1, result)) return false;
+  cancel({0});
+  if (!settings_.worker.is_adapter() || world_size_ <= kFewRanks) return true;
+  const auto reason = declines_alone(settings_, make_task(operation, data, 0, {}));
+  if (!reason) return true;
+  result.status = Status::kUnsupported;
+  result.reason = "rank 0: " + *reason;
+  return false;
+}
+
+bool WorkerGroup::start_ranks(GroupOutcome& result) {
+  const std::optional<WorkerSet::Shortage> shortage = workers_.grow(world_size_, tensor_bytes_);
+  if (!shortage) return true;
+  missing_workers_ = shortage->workers;
+  skip(result, shortage->reason);
+  return false;
+}
+
+// Outside the case's timeout. Returns why the ranks could not meet; their workers are then gone.
+std::optional<std::string> WorkerGroup::connect() {
+  const bool on_nccl = wiring_.transport == Transport::kNccl;
+  // A plug-in's worker keeps its communicators, and an adapter gets a new group for each case.
+  const bool needed = settings_.worker.is_adapter()
+                          ? wiring_.transport != Transport::kNone
+                          : on_nccl && nccl_world_sizes_.insert(world_size_).second;
+  if (!needed) return std::nullopt;
+  if (on_nccl && !nccl_shares_gpus_) nccl_shares_gpus_ = wiring_.shares_gpu;
+  Task task;
+  task.world_size = static_cast<int>(world_size_);
+  task.wiring = wiring_;
+  task.wiring.timeout_seconds =
+      (on_nccl ? loading_seconds : startup_seconds)(wiring_.timeout_seconds);
+  std::vector<Message> orders;
+  for (; task.rank < task.world_size; ++task.rank) {
+    orders.emplace_back(encode(task)).kind = Message::Kind::kConnect;
+  }
+  GroupOutcome result;
+  try {
+    RankRun run(workers_.pool(), std::move(orders), task.wiring, turns_);
+    run.run();
+    if (std::ranges::all_of(run.outcomes(), &Outcome::finished)) return std::nullopt;
+    combine(run.outcomes(), result);
+  } catch (const WorkerLost& lost) {
+    result.reason = lost.reason;
+  }
+  stop_workers(false);
+  const std::string reason =
+      fmt::format("{} cannot start on {} rank{}: {}", on_nccl ? "NCCL" : "Gloo", world_size_,
+                  world_size_ == 1 ? "" : "s", result.reason);
+  if (!on_nccl) return reason;
+  settings_.faults->record_nccl({world_size_, reason});
+  // NCCL does not promise that ranks can share a GPU.
+  if (settings_.always_nccl && !wiring_.shares_gpu) settings_.faults->record(reason);
+  return reason;
+}
+
+void WorkerGroup::require_nccl(size_t ranks) {
+  wiring_ = {Transport::kNccl, false, settings_.timeout_seconds, settings_.one_host};
+  world_size_ = ranks;
+  const GroupOutcome outcome = supervise([&](GroupOutcome& result) {
+    if (!start_ranks(result)) return;
+    if (const std::optional<std::string> reason = connect()) skip(result, *reason);
+  });
+  if (outcome.status != Status::kPass) throw MachineError(outcome.reason + "\n" + outcome.log);
+}
+
+void WorkerGroup::prepare(const Operation& operation, const CaseData& data, Purpose purpose,
+                          GroupOutcome& result) {
   wiring_ = wiring_for(operation, data);
   world_size_ = data.ranks.size();
   // Turns differ from case to case, but not with what ran before.
   turns_ = RandomStream(settings_.worker.seed).fork(world_size_ > 1 ? data.input_digest() : "");
-  // NCCL reads once in a process whether GPUs may be shared, so that stays on once it is needed.
-  if (wiring_.shares_gpu && !std::exchange(sharing_gpus_, true)) stop_workers(true);
-  start_workers(world_size_);
-
-  std::vector<Outcome> plans(world_size_);
-  std::vector<size_t> ready = ranks_from(0, world_size_);
-  for (const size_t rank : ready)
-    pool_.send(rank, encode(make_task(operation, data, rank, wiring_)));
-  collect(pool_, ready, world_size_, wiring_.timeout_seconds,
-          [&](size_t rank, const Message& message) { plans[rank] = decode_outcome(message); });
-  // No rank runs unless all do, or it would wait for the one that declined.
-  staged_ =
-      std::erase_if(ready, [&](size_t rank) { return plans[rank].status != Status::kPass; }) == 0;
-  if (staged_) return;
-  cancel(ready);
-  combine(plans, result);
+  const bool on_nccl = wiring_.transport == Transport::kNccl;
+  const auto broken = on_nccl ? settings_.faults->nccl_failure(world_size_) : std::nullopt;
+  // Sharing changes how NCCL reaches peers and how fast it is. A lone, untimed rank meets neither.
+  const bool restarts = on_nccl && (world_size_ > 1 || purpose == Purpose::kTiming) &&
+                        nccl_shares_gpus_ == !wiring_.shares_gpu;
+  const bool starts_more = world_size_ > 1 && (restarts || world_size_ > workers_.size());
+  if ((starts_more || broken) && !first_rank_accepts(operation, data, result)) return;
+  if (broken) return skip(result, *broken);
+  if (restarts) replace_workers();
+  staged_ = start_ranks(result) && prepare_ranks(operation, data, world_size_, result);
+  const std::optional<std::string> unconnected = staged_ ? connect() : std::nullopt;
+  if (!unconnected) return;
+  if (!on_nccl || settings_.always_nccl) return skip(result, *unconnected);
+  workers_.pool().take_logs();
+  prepare(operation, data, purpose, result);  // this time without NCCL
 }
 
 void WorkerGroup::carry_out(std::vector<Message> orders, GroupOutcome& result) {
   staged_ = orders.front().kind != Message::Kind::kRerun;
-  RankRun run(pool_, std::move(orders), wiring_, turns_);
+  RankRun run(workers_.pool(), std::move(orders), wiring_, turns_);
   run.run();
   std::vector<Outcome>& outcomes = run.outcomes();
   combine(outcomes, result);
@@ -209,9 +269,15 @@ GroupOutcome WorkerGroup::supervise(Step step) {
     throw;
   }
   result.transport = wiring_.transport;
-  result.shares_gpu = settings_.gpus > 0 && world_size_ > settings_.gpus;
+  if (has_run(result.status)) {
+    const Placement& placement = settings_.placement;
+    result.shares_gpu = placement.shares_gpu(world_size_);
+    for (size_t rank = 0; settings_.pool != nullptr && rank < world_size_; ++rank) {
+      result.hosts.push_back(placement.hosts()[placement.site_of(rank).host]);
+    }
+  }
   if (is_failure(result.status) && !intact_) stop_workers(false);  // their memory may be damaged
-  for (const auto& [rank, log] : pool_.take_logs()) {
+  for (const auto& [rank, log] : workers_.pool().take_logs()) {
     result.log += world_size_ > 1 ? fmt::format("rank {}:\n{}\n", rank, log) : log;
   }
   return result;
@@ -220,14 +286,15 @@ GroupOutcome WorkerGroup::supervise(Step step) {
 GroupOutcome WorkerGroup::run(const Operation& operation, const CaseData& data) {
   unstage();
   return supervise([&](GroupOutcome& result) {
-    prepare(operation, data, result);
+    prepare(operation, data, Purpose::kJudging, result);
     if (staged_) carry_out({world_size_, {Message::Kind::kRun, {}, {}}}, result);
   });
 }
 
 GroupOutcome WorkerGroup::stage(const Operation& operation, const CaseData& data) {
   unstage();
-  return supervise([&](GroupOutcome& result) { prepare(operation, data, result); });
+  return supervise(
+      [&](GroupOutcome& result) { prepare(operation, data, Purpose::kTiming, result); });
 }
 
 GroupOutcome WorkerGroup::time(const RoundRequest& request) {
@@ -236,6 +303,7 @@ GroupOutcome WorkerGroup::time(const RoundRequest& request) {
 }
 
 GroupOutcome WorkerGroup::rerun(const Operation& operation, const CaseData& fresh) {
+  if (!staged_) throw std::logic_error("a rerun needs a staged case");
   std::vector<Message> orders;
   for (size_t rank = 0; rank < world_size_; ++rank) {
     orders.emplace_back(encode(make_task(operation, fresh, rank, wiring_))).kind =
@@ -246,16 +314,25 @@ GroupOutcome WorkerGroup::rerun(const Operation& operation, const CaseData& fres
 
 void WorkerGroup::unstage() {
   if (!std::exchange(staged_, false)) return;
-  supervise([&](GroupOutcome&) { cancel(ranks_from(0, world_size_)); });
+  try {
+    supervise([&](GroupOutcome&) { cancel(ranks_from(0, world_size_)); });
+  } catch (const Interrupted&) {
+    return;  // the workers are gone, and the case with them; its result still counts
+  }
 }
 
 Limits WorkerGroup::measure_limits() {
   Limits limits;
   supervise([&](GroupOutcome&) {
-    start_workers(1);
-    pool_.send(0, {Message::Kind::kLimits, {}, {}});
-    collect(pool_, {0}, 1, kStartupSeconds,
-            [&](size_t, const Message& message) { limits = decode_limits(message); });
+    try {
+      workers_.grow(1);
+    } catch (const MachineError&) {
+      return stop_workers(false);  // the cases will say why
+    }
+    workers_.pool().send(0, {Message::Kind::kLimits, {}, {}});
+    workers_.pool().collect(
+        {0}, 1, startup_seconds(settings_.timeout_seconds),
+        [&](size_t, const Message& message) { limits = decode_limits(message); });
   });
   return limits;
 }

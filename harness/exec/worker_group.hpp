@@ -1,10 +1,10 @@
 #pragma once
 
-#include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
-#include "harness/exec/worker_pool.hpp"
+#include "harness/exec/worker_set.hpp"
 
 namespace moe {
 
@@ -21,20 +21,6 @@ struct GroupOutcome {
   RoundResult timed;  // of a round: each sample is the slowest rank's
 };
 
-struct GroupSettings {
-  WorkerOptions worker;
-  double timeout_seconds = 0;
-  Transport staged = Transport::kLocal;  // for the cases that NCCL does not take
-  size_t gpus_for_nccl = 0;              // it takes those with no more ranks than this
-  bool always_nccl = false;              // or all, with ranks sharing GPUs
-  size_t gpus = 0;                       // ranks from this one on share a GPU; 0 if none is used
-  bool one_host = true;
-  WorkerPool* pool = nullptr;  // null for workers of the group's own, on this machine
-};
-
-// Starts one worker and returns its greeting, with `error` set if it could not give one.
-Greeting probe(const WorkerOptions& options);
-
 // A persistent worker a rank, started when first needed and replaced after any doubt. A crash or
 // a hang therefore costs one case.
 class WorkerGroup {
@@ -47,7 +33,7 @@ class WorkerGroup {
   // If every rank finishes, the case stays staged, so that `rerun` may follow.
   GroupOutcome run(const Operation& operation, const CaseData& data);
   // The next case then meets nothing that earlier calls left in a process.
-  void replace_workers() { stop_workers(true); }
+  void replace_workers();
 
   // For timing: a case is staged, gets rounds, and ends with a rerun on other inputs or without.
   // After any outcome but `pass`, it is no longer staged.
@@ -57,23 +43,45 @@ class WorkerGroup {
   void unstage();
   Limits measure_limits();
 
-  bool is_broken() const { return pool_.is_broken(); }
+  // Makes a trial communicator. Throws a machine error if NCCL cannot.
+  void require_nccl(size_t ranks);
+
+  // New workers must leave this much memory to the next case's tensors.
+  void reserve(double tensor_bytes) {
+    tensor_bytes_ = tensor_bytes;
+    missing_workers_ = 0;
+  }
+  // How many workers have not fitted since then.
+  size_t missing_workers() const { return missing_workers_; }
+
+  size_t size() const { return workers_.size(); }
+  bool is_broken() const { return workers_.pool().is_broken(); }
 
  private:
+  enum class Purpose : uint8_t { kJudging, kTiming };
+
   Wiring wiring_for(const Operation& operation, const CaseData& data) const;
-  void start_workers(size_t count);
   void stop_workers(bool gently);
   template <class Step>
   GroupOutcome supervise(Step step);
-  void prepare(const Operation& operation, const CaseData& data, GroupOutcome& result);
+  void prepare(const Operation& operation, const CaseData& data, Purpose purpose,
+               GroupOutcome& result);
+  bool prepare_ranks(const Operation& operation, const CaseData& data, size_t count,
+                     GroupOutcome& result);
+  bool first_rank_accepts(const Operation& operation, const CaseData& data, GroupOutcome& result);
+  bool start_ranks(GroupOutcome& result);
+  std::optional<std::string> connect();
   void cancel(const std::vector<size_t>& ranks);
   void carry_out(std::vector<Message> orders, GroupOutcome& result);
 
   GroupSettings settings_;
-  LocalPool own_pool_;
-  WorkerPool& pool_;
-  size_t running_ = 0;
-  bool sharing_gpus_ = false;
+  WorkerSet workers_;
+  double tensor_bytes_ = 0;
+  size_t missing_workers_ = 0;
+
+  // Of the running workers' NCCL, which reads only once in a process whether GPUs may be shared.
+  std::optional<bool> nccl_shares_gpus_;
+  std::set<size_t> nccl_world_sizes_;  // that have a communicator
 
   // Of the current case.
   Wiring wiring_;

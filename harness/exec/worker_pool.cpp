@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 #include <poll.h>
 
+#include <algorithm>
+#include <numeric>
+
 #include "harness/core/interrupt.hpp"
 
 namespace moe {
@@ -18,6 +21,12 @@ std::string who(const std::vector<size_t>& ranks, size_t world_size) {
 }
 
 }  // namespace
+
+std::vector<size_t> ranks_from(size_t first, size_t end) {
+  std::vector<size_t> ranks(end - std::min(first, end));
+  std::iota(ranks.begin(), ranks.end(), first);
+  return ranks;
+}
 
 WorkerLost WorkerLost::dead(size_t rank, size_t world_size, const std::string& how) {
   return {Status::kCrash, who({rank}, rank < world_size ? world_size : 0) + " " + how};
@@ -41,6 +50,18 @@ std::optional<WorkerPool::Arrival> WorkerPool::next_message(size_t world_size,
   return Arrival{event->rank, std::move(*event->message)};
 }
 
+void WorkerPool::collect(std::vector<size_t> waiting, size_t world_size, double seconds,
+                         const std::function<void(size_t, const Message&)>& take) {
+  for (const Deadline deadline(seconds); !waiting.empty();) {
+    if (const auto arrival = next_message(world_size, kIdlePollSeconds)) {
+      take(arrival->rank, arrival->message);
+      std::erase(waiting, arrival->rank);
+    } else if (deadline.passed()) {
+      throw WorkerLost::late(waiting, world_size, seconds);
+    }
+  }
+}
+
 void WorkerPool::stop(bool gently) {
   for (const WorkerEvent& event : stop_all(gently)) logs_[event.rank] += event.log;
 }
@@ -55,13 +76,22 @@ void LocalPool::send(size_t rank, const Message& message) {
 }
 
 std::optional<WorkerEvent> LocalPool::next_event(double wait_seconds) {
-  std::vector<pollfd> sockets;
-  sockets.reserve(workers_.size());
-  for (const auto& entry : workers_) sockets.push_back({entry.second->channel().socket, POLLIN, 0});
+  std::vector<pollfd> polled;  // each worker's socket, and then its log
+  polled.reserve(2 * workers_.size());
+  for (const auto& entry : workers_) {
+    polled.push_back({entry.second->channel().socket, POLLIN, 0});
+    polled.push_back({entry.second->log().descriptor(), POLLIN, 0});
+  }
   const timespec wait{0, static_cast<long>(wait_seconds * 1e9)};
-  const bool quiet = ppoll(sockets.data(), sockets.size(), &wait, nullptr) == 0;
-  auto socket = sockets.begin();
-  for (auto entry = workers_.begin(); entry != workers_.end(); ++entry, ++socket) {
+  ppoll(polled.data(), polled.size(), &wait, nullptr);
+  bool quiet = true;
+  auto socket = polled.begin();
+  for (auto entry = workers_.begin(); entry != workers_.end(); ++entry, socket += 2) {
+    if (socket[1].revents != 0) entry->second->log().drain();
+    quiet = quiet && socket->revents == 0;
+  }
+  socket = polled.begin();
+  for (auto entry = workers_.begin(); entry != workers_.end(); ++entry, socket += 2) {
     WorkerProcess& worker = *entry->second;
     // A child of the worker may hold its socket open, so silence does not mean that it lives.
     if (socket->revents == 0 && !(quiet && worker.has_ended())) continue;
@@ -69,7 +99,7 @@ std::optional<WorkerEvent> LocalPool::next_event(double wait_seconds) {
     event.rank = entry->first;
     if (poll(&*socket, 1, 0) > 0) event.message = worker.channel().receive();
     if (!event.message) event.ending = worker.stop(kExitGrace);
-    event.log = worker.take_log();
+    event.log = worker.log().take();
     if (!event.message) workers_.erase(entry);
     return event;
   }
@@ -77,15 +107,16 @@ std::optional<WorkerEvent> LocalPool::next_event(double wait_seconds) {
 }
 
 std::vector<WorkerEvent> LocalPool::stop_all(bool gently) {
-  // All are told first, since they may need each other to shut down.
-  for (const auto& entry : workers_) {
-    if (gently) entry.second->hang_up();
-  }
   std::vector<WorkerEvent> last_words;
-  for (const auto& [rank, worker] : std::exchange(workers_, {})) {
-    std::string log = worker->take_log();
-    worker->stop(gently ? kExitGrace : std::chrono::milliseconds(0));
+  // All are told first, since they may need each other to shut down.
+  for (const auto& [rank, worker] : workers_) {
+    std::string log = worker->log().take();
     if (!log.empty()) last_words.push_back({rank, std::nullopt, {}, std::move(log)});
+    if (gently) worker->hang_up();
+  }
+  const auto end = Clock::now() + (gently ? kExitGrace : std::chrono::milliseconds(0));
+  for (const auto& entry : std::exchange(workers_, {})) {
+    entry.second->stop(std::chrono::ceil<std::chrono::milliseconds>(end - Clock::now()));
   }
   return last_words;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -11,6 +12,8 @@
 namespace moe {
 
 inline constexpr double kIdlePollSeconds = 0.02;
+
+std::vector<size_t> ranks_from(size_t first, size_t end);
 
 // A worker died or stalled.
 struct WorkerLost {
@@ -50,6 +53,9 @@ class WorkerPool {
 
   // Keeps the logs. Throws WorkerLost for a dead worker, and Interrupted.
   std::optional<Arrival> next_message(size_t world_size, double wait_seconds);
+  // Hands `take` one message from each of the `waiting` ranks, as they come. Throws as above.
+  void collect(std::vector<size_t> waiting, size_t world_size, double seconds,
+               const std::function<void(size_t, const Message&)>& take);
   void stop(bool gently);
   std::map<size_t, std::string> take_logs() { return std::exchange(logs_, {}); }
 

@@ -15,6 +15,7 @@
 #include <thread>
 
 #include "harness/core/errors.hpp"
+#include "harness/core/interrupt.hpp"
 #include "harness/core/text.hpp"
 #include "harness/exec/worker.hpp"
 
@@ -91,18 +92,35 @@ pid_t spawn(const WorkerOptions& options, int socket, int memory, int log) {
   return pid;
 }
 
+std::array<Descriptor, 2> make_pipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) cannot_start();
+  return {own(ends[0]), own(ends[1])};
+}
+
+// Only the supervisor holds this pipe. However it dies, the kernel closes one end, and then sends
+// the other end's signal to that end's owner: SIGKILL, to the worker's whole process group.
+void arm_lifeline(const std::array<Descriptor, 2>& pipe, pid_t group) {
+  for (const Descriptor& end : pipe) {
+    fcntl(end.get(), F_SETOWN, -group);
+    fcntl(end.get(), F_SETSIG, SIGKILL);
+    fcntl(end.get(), F_SETFL, O_ASYNC);
+  }
+}
+
 }  // namespace
 
 WorkerProcess::WorkerProcess(const WorkerOptions& options)
-    : memory_(own(memfd_create("moe-conform-tensors", MFD_CLOEXEC))),
-      log_(own(memfd_create("moe-conform-log", MFD_CLOEXEC))) {
+    : memory_(own(memfd_create("moe-conform-tensors", MFD_CLOEXEC))), lifeline_(make_pipe()) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) cannot_start();
   socket_ = own(ends[0]);
   const Descriptor far_end = own(ends[1]);
-  fcntl(log_.get(), F_SETFL, O_APPEND);
+  auto [log_reader, log_writer] = make_pipe();
+  log_ = WorkerLog(std::move(log_reader));
   channel().send(encode(options));
-  pid_ = spawn(options, far_end.get(), memory_.get(), log_.get());
+  pid_ = spawn(options, far_end.get(), memory_.get(), log_writer.get());
+  arm_lifeline(lifeline_, pid_);
 }
 
 bool WorkerProcess::has_ended() const {
@@ -118,7 +136,9 @@ void WorkerProcess::hang_up() const { shutdown(socket_.get(), SHUT_RDWR); }
 std::string WorkerProcess::stop(std::chrono::milliseconds grace) {
   if (pid_ == 0) return "was stopped";
   hang_up();
-  for (const auto deadline = Clock::now() + grace; !has_ended() && Clock::now() < deadline;) {
+  for (const auto deadline = Clock::now() + grace;
+       !has_ended() && Clock::now() < deadline && interrupt_signal() == 0;) {
+    log_.drain();
     std::this_thread::sleep_for(std::chrono::microseconds(500));
   }
   const bool by_itself = has_ended();
@@ -130,21 +150,6 @@ std::string WorkerProcess::stop(std::chrono::milliseconds grace) {
   if (!by_itself) return "stopped answering";
   if (WIFEXITED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
   return fmt::format("was killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
-}
-
-std::string WorkerProcess::take_log() {
-  // A sanitizer's report leads with its cause and a program's own output ends with it.
-  constexpr uint64_t kKeptAtEachEnd = 1500;
-  const uint64_t size = size_of_file(log_.get());
-  const auto part = [&](uint64_t first, uint64_t count) {
-    std::string text(count, ' ');
-    return read_at(log_.get(), first, std::as_writable_bytes(std::span(text))) ? text : "";
-  };
-  std::string text = size <= 2 * kKeptAtEachEnd ? part(0, size)
-                                                : part(0, kKeptAtEachEnd) + "\n...\n" +
-                                                      part(size - kKeptAtEachEnd, kKeptAtEachEnd);
-  if (size > 0 && ftruncate(log_.get(), 0) != 0) text += "\n(the log could not be cleared)";
-  return text;
 }
 
 }  // namespace moe

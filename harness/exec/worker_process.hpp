@@ -2,12 +2,14 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <chrono>
 #include <string>
 
 #include "harness/core/files.hpp"
 #include "harness/exec/deadline.hpp"
 #include "harness/exec/wire.hpp"
+#include "harness/exec/worker_log.hpp"
 
 namespace moe {
 
@@ -30,13 +32,14 @@ class WorkerProcess {
   // Gives it `grace` to leave by itself, then kills its group. Says how it ended.
   std::string stop(std::chrono::milliseconds grace);
 
-  // What it printed since the last call, cut to a readable length.
-  std::string take_log();
+  // It must be drained while the worker runs, or a worker that prints much would block.
+  WorkerLog& log() { return log_; }
 
  private:
   Descriptor socket_;
   Descriptor memory_;
-  Descriptor log_;
+  WorkerLog log_;
+  std::array<Descriptor, 2> lifeline_;
   pid_t pid_ = 0;
 };
 

@@ -1,13 +1,40 @@
 #include "harness/mpi/launch.hpp"
 
 #include <dlfcn.h>
+#include <sched.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <filesystem>
 
 #include "harness/core/errors.hpp"
+#include "harness/mpi/child_process.hpp"
 
 namespace moe {
+namespace {
+
+constexpr const char* kMpirunSize = "OMPI_COMM_WORLD_SIZE";
+constexpr const char* kSrunSize = "SLURM_STEP_NUM_TASKS";
+
+constexpr const char* kLauncherRemedy =
+    "Use srun --mpi=pmix, or the mpirun of the MPI that this was built with. To run each process "
+    "alone, pass --ignore-launcher";
+
+int count_in(const char* variable) {
+  const char* count = std::getenv(variable);
+  return count != nullptr ? std::max(1, static_cast<int>(std::strtol(count, nullptr, 10))) : 1;
+}
+
+// mpirun binds a process to a core or a socket, and all its workers would inherit that. They get
+// the cores that the launcher itself may use.
+void unbind() {
+  cpu_set_t cores;
+  if (sched_getaffinity(getppid(), sizeof(cores), &cores) == 0) {
+    sched_setaffinity(0, sizeof(cores), &cores);
+  }
+}
+
+}  // namespace
 
 const MpiModule& load_mpi_module() {
   constexpr const char* kFile = "libmoe-conform-mpi.so";
@@ -27,25 +54,34 @@ const MpiModule& load_mpi_module() {
 
 int launched_processes() {
   // Not SLURM_NTASKS, which a batch script has too.
-  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (const char* count = std::getenv(variable)) {
-      return std::max(1, static_cast<int>(std::strtol(count, nullptr, 10)));
-    }
+  for (const char* variable : {kMpirunSize, "PMI_SIZE", kSrunSize}) {
+    if (std::getenv(variable) != nullptr) return count_in(variable);
   }
   return 1;
 }
 
+int torchrun_processes() {
+  return std::getenv("TORCHELASTIC_RUN_ID") != nullptr ? count_in("WORLD_SIZE") : 1;
+}
+
 std::unique_ptr<Launch> join_launch() {
   const int expected = launched_processes();
-  std::unique_ptr<Launch> launch = load_mpi_module().join();
+  const MpiModule& module = load_mpi_module();
+  const bool by_mpirun = std::getenv(kMpirunSize) != nullptr;
+  std::unique_ptr<Launch> launch;
+  const auto join = [&] { launch = module.join(); };
+  // Under srun without the PMI that it was built for, MPI does not return: it exits with 1.
+  if (by_mpirun || std::getenv(kSrunSize) == nullptr) {
+    join();
+  } else if (!continue_in_child(join)) {
+    throw MachineError(fmt::format("MPI could not start under srun. {}", kLauncherRemedy));
+  }
+  if (by_mpirun) unbind();
   if (launch->processes() >= expected) return launch;
   const int seen = launch->processes();
   launch->finalize();
-  throw MachineError(
-      fmt::format("the launcher started {} processes, but MPI sees {}. Use the mpirun of the MPI "
-                  "that this was built "
-                  "with, or srun --mpi=pmix",
-                  expected, seen));
+  throw MachineError(fmt::format("the launcher started {} processes, but MPI sees {}. {}", expected,
+                                 seen, kLauncherRemedy));
 }
 
 }  // namespace moe

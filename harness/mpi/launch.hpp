@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace moe {
 
@@ -19,8 +20,8 @@ class Launch {
 
   virtual int process() const = 0;
   virtual int processes() const = 0;
-  virtual int process_on_host() const = 0;
   virtual int processes_on_host() const = 0;
+  virtual const std::vector<std::string>& hosts() const = 0;  // of each process
 
   // Letters between two processes arrive in order.
   virtual void post(int to, std::string bytes) = 0;
@@ -44,7 +45,11 @@ const MpiModule& load_mpi_module();
 // The number of processes that mpirun or srun says it started; 1 if neither did.
 int launched_processes();
 
-// Throws a machine error if MPI is missing, or the processes do not see each other.
+// The same for torchrun, whose processes cannot use MPI.
+int torchrun_processes();
+
+// Throws a machine error if MPI is missing or cannot start, or the processes do not see each other.
+// Call it while the process has one thread.
 std::unique_ptr<Launch> join_launch();
 
 }  // namespace moe

@@ -1,5 +1,6 @@
 // The only file that uses MPI. It is built as a library of its own.
 #include <mpi.h>
+#include <sys/utsname.h>
 
 #include <array>
 #include <list>
@@ -26,15 +27,19 @@ class MpiLaunch : public Launch {
     MPI_Comm_size(MPI_COMM_WORLD, &processes_);
     MPI_Comm host = MPI_COMM_NULL;
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, process_, MPI_INFO_NULL, &host);
-    MPI_Comm_rank(host, &process_on_host_);
     MPI_Comm_size(host, &processes_on_host_);
     MPI_Comm_free(&host);
+    utsname own{};
+    uname(&own);
+    std::vector<utsname> all(processes_);
+    MPI_Allgather(&own, sizeof(own), MPI_BYTE, all.data(), sizeof(own), MPI_BYTE, MPI_COMM_WORLD);
+    for (const utsname& system : all) hosts_.emplace_back(system.nodename);
   }
 
   int process() const override { return process_; }
   int processes() const override { return processes_; }
-  int process_on_host() const override { return process_on_host_; }
   int processes_on_host() const override { return processes_on_host_; }
+  const std::vector<std::string>& hosts() const override { return hosts_; }
   bool is_posting() const override { return !outgoing_.empty(); }
   void finalize() override { MPI_Finalize(); }
 
@@ -83,8 +88,8 @@ class MpiLaunch : public Launch {
 
   int process_ = 0;
   int processes_ = 1;
-  int process_on_host_ = 0;
   int processes_on_host_ = 1;
+  std::vector<std::string> hosts_;
   std::list<Outgoing> outgoing_;
   std::map<int, std::string> incoming_;
   MPI_Request receiving_ = MPI_REQUEST_NULL;

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "harness/core/errors.hpp"
 #include "harness/core/interrupt.hpp"
 
 namespace moe {
@@ -12,7 +13,16 @@ constexpr double kAnswerSeconds = 15;
 // MPI and sockets cannot be waited on together, so both are polled: often at first, then less.
 double pause_after(double idle_seconds) { return std::clamp(idle_seconds / 8, 2e-5, 2e-3); }
 
-enum class Subject : uint8_t { kStart, kMessage, kEnded, kStop, kStopGently, kStopped, kQuit };
+enum class Subject : uint8_t {
+  kStart,
+  kMessage,
+  kEnded,
+  kMachineError,
+  kStop,
+  kStopGently,
+  kStopped,
+  kQuit
+};
 
 struct Note {
   Subject subject;
@@ -48,13 +58,6 @@ Note read_note(std::string_view bytes) {
   return note;
 }
 
-// With a process a GPU, each process's first worker gets a GPU of its own.
-void start_here(const Launch& launch, LocalPool& pool, size_t rank, WorkerOptions options) {
-  options.device = launch.process_on_host() +
-                   static_cast<int>(rank) / launch.processes() * launch.processes_on_host();
-  pool.start(rank, options);
-}
-
 bool flush(Launch& launch) {
   for (const Deadline deadline(kAnswerSeconds); launch.is_posting(); launch.poll()) {
     if (deadline.passed() || interrupt_signal() != 0) return false;
@@ -65,7 +68,7 @@ bool flush(Launch& launch) {
 void obey(Launch& launch, LocalPool& pool, const Note& note) {
   const WorkerEvent& event = note.event;
   if (note.subject == Subject::kStart) {
-    start_here(launch, pool, event.rank, decode_options(event.message.value()));
+    pool.start(event.rank, decode_options(event.message.value()));
   } else if (note.subject == Subject::kMessage) {
     pool.send(event.rank, event.message.value());
   } else {
@@ -87,18 +90,25 @@ MpiPool::~MpiPool() {
 }
 
 void MpiPool::start(size_t rank, WorkerOptions options) {
-  if (process_of(rank) == 0) return start_here(launch_, own_workers_, rank, options);
-  post_note(launch_, process_of(rank), Subject::kStart, {rank, encode(options), {}, {}});
+  process_of_[rank] = options.process;
+  if (options.process == 0) return own_workers_.start(rank, options);
+  post_note(launch_, options.process, Subject::kStart, {rank, encode(options), {}, {}});
 }
 
 void MpiPool::send(size_t rank, const Message& message) {
-  if (process_of(rank) == 0) return own_workers_.send(rank, message);
-  post_note(launch_, process_of(rank), Subject::kMessage, {rank, message, {}, {}});
+  const int process = process_of_.at(rank);
+  if (process == 0) return own_workers_.send(rank, message);
+  post_note(launch_, process, Subject::kMessage, {rank, message, {}, {}});
 }
 
 std::optional<WorkerEvent> MpiPool::next_event(double wait_seconds) {
   for (const auto start = Clock::now(); seconds_since(start) < wait_seconds;) {
-    if (const auto letter = launch_.poll()) return read_note(letter->bytes).event;
+    if (const auto letter = launch_.poll()) {
+      Note note = read_note(letter->bytes);
+      if (note.subject != Subject::kMachineError) return std::move(note.event);
+      throw MachineError(
+          fmt::format("on {}: {}", launch_.hosts()[letter->from], note.event.ending));
+    }
     if (auto event = own_workers_.next_event(pause_after(seconds_since(start)))) return event;
   }
   return std::nullopt;
@@ -135,7 +145,11 @@ int serve_as_relay(Launch& launch) {
         if (flush(launch)) launch.finalize();
         return kExitOk;
       }
-      obey(launch, pool, note);
+      try {
+        obey(launch, pool, note);
+      } catch (const MachineError& error) {
+        post_note(launch, 0, Subject::kMachineError, {note.event.rank, {}, error.what(), {}});
+      }
       last_active = Clock::now();
     } else if (const auto event = pool.next_event(pause_after(seconds_since(last_active)))) {
       post_note(launch, 0, event->message ? Subject::kMessage : Subject::kEnded, *event);

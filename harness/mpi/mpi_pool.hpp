@@ -1,5 +1,5 @@
-// Under mpirun or srun, process 0 is the supervisor, and rank r's worker is a child of process
-// r mod N. The other processes only relay, so a plug-in's crash costs one case here too.
+// Under mpirun or srun, process 0 is the supervisor, and each worker is a child of the process that
+// its options name. The other processes only relay, so a plug-in's crash costs one case here too.
 #pragma once
 
 #include <set>
@@ -26,10 +26,9 @@ class MpiPool final : public WorkerPool {
   const std::set<int>& silent_processes() const { return silent_; }
 
  private:
-  int process_of(size_t rank) const { return static_cast<int>(rank) % launch_.processes(); }
-
   Launch& launch_;
   LocalPool own_workers_;
+  std::map<size_t, int> process_of_;  // by rank
   std::set<int> silent_;
 };
 

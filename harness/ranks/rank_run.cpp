@@ -5,7 +5,8 @@ namespace {
 
 constexpr double kLongestTurnSeconds = 0.01;
 
-// An adapter declines while it runs. Its other ranks probably do the same, and are then kept.
+// An adapter declines or skips while it runs. Its other ranks probably do the same, and are then
+// kept.
 constexpr double kDeclineSeconds = 2;
 
 // Ranks on NCCL keep the deadline themselves, and need a moment to abort and say so.
@@ -55,8 +56,9 @@ bool RankRun::take(size_t rank, const Message& message) {
   } else {
     states_[rank] = State::kDone;
     const Outcome& outcome = outcomes_[rank] = decode_outcome(message);
-    if (outcome.status == Status::kUnsupported) {
-      if (!after_decline_) after_decline_.emplace(kDeclineSeconds);
+    if (outcome.status == Status::kUnsupported ||
+        (outcome.status == Status::kSkipped && outcome.intact)) {
+      after_decline_.emplace(kDeclineSeconds);
       return true;
     }
     // A rank that timed out was probably waiting for another, which the rest of the run will show.

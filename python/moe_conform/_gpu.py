@@ -19,6 +19,21 @@ def _driver_version() -> int:
     return version.value
 
 
+def make_current(ordinal: int) -> int:
+    """Before an adapter is imported, so that what it allocates then is on its rank's GPU.
+
+    Returns the ordinal modulo the number of GPUs. The first is current anyway, and CUDA is then
+    left for the adapter to start.
+    """
+    if ordinal == 0:
+        return 0
+    cuda = import_framework("torch").cuda
+    ordinal %= max(cuda.device_count(), 1)
+    if ordinal > 0:
+        cuda.set_device(ordinal)
+    return ordinal
+
+
 class Gpu:
     def __init__(self, ordinal: int) -> None:
         self._torch = torch = import_framework("torch")
@@ -44,6 +59,15 @@ class Gpu:
         self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
         self._buffers: dict[int, Any] = {}
         self.token = torch.zeros(1, device=self.device)  # for a collective with no data
+
+    def uuid(self, ordinal: int) -> str:
+        return str(self._torch.cuda.get_device_properties(ordinal).uuid)
+
+    def free_memory(self) -> int:
+        try:
+            return int(self._torch.cuda.mem_get_info(self.ordinal)[0])
+        except RuntimeError:
+            return 0
 
     def allocate(self, size: int) -> int:
         """Returns the address, or 0. The calls below work on whole buffers."""

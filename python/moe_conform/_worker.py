@@ -1,7 +1,7 @@
 """A worker process that runs an adapter module. The `moe-conform` command starts it."""
 
 import faulthandler
-import importlib.util
+import importlib
 import inspect
 import os
 import sys
@@ -14,8 +14,8 @@ from . import _core
 from ._calls import Call
 from ._errors import InputError, MachineError, Unsupported
 from ._frameworks import Framework
-from ._gpu import Gpu
-from ._ranks import ProcessGroup
+from ._gpu import Gpu, make_current
+from ._ranks import NEEDS_NCCL, ProcessGroup
 from ._signatures import Signature, typo_hint
 
 
@@ -46,19 +46,16 @@ def _is_out_of_memory(error: BaseException) -> bool:
 
 def _import(path: Path) -> ModuleType:
     # Not under its own name, which may be that of a package that it imports.
-    spec = importlib.util.spec_from_file_location("moe_conform_adapter", path)
-    if spec is None or spec.loader is None:
-        raise InputError("it is not a Python file")
+    os.environ["MOE_CONFORM_ADAPTER"] = str(path)
     sys.path.insert(0, str(path.parent))
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return importlib.import_module("._adapter", __package__)
 
 
 class Adapter:
     """What native/adapter_backend.cpp asks of a user's module."""
 
-    def __init__(self, path: Path, ordinal: int) -> None:
+    def __init__(self, path: Path, ordinal: int, on_gpu: bool) -> None:
+        os.environ["LOCAL_RANK"] = str(make_current(ordinal) if on_gpu else ordinal)
         module = _import(path)
         self.name = _as_text(str(getattr(module, "NAME", path.stem)))
         self._functions = {
@@ -82,9 +79,8 @@ class Adapter:
         self._framework = Framework(
             getattr(module, "ARRAYS", "torch"), self.gpu.device if self.gpu else "cpu"
         )
-        os.environ["LOCAL_RANK"] = str(self.gpu.ordinal if self.gpu else ordinal)
         self._group = ProcessGroup(self.gpu)
-        self._needs_group = False
+        self._needs_group = True  # for a trial of NCCL, which has no function
 
     def stage(self, task: _core.Task) -> Call:
         if task.operation not in self._functions:
@@ -94,11 +90,20 @@ class Adapter:
         self._needs_group = call.takes_ranks and (task.world_size > 1 or "torch" in sys.modules)
         return call
 
-    def join(self, task: _core.Task, share: Callable[[str], str]) -> None:
+    def set_rank(self, task: _core.Task) -> None:
         os.environ |= {"RANK": str(task.rank), "WORLD_SIZE": str(task.world_size)}
-        self._group.leave()
-        if self._needs_group:
-            self._group.join(task, share)
+
+    def join(self, task: _core.Task, share: Callable[[str], str]) -> None:
+        self.set_rank(task)
+        try:
+            self._group.leave()
+            if self._needs_group:
+                self._group.join(task, share)
+        except MachineError:
+            raise
+        except Exception as error:
+            print(_users_traceback(error), end="", file=sys.stderr)
+            raise MachineError(_summary(error)) from None
 
     def line_up(self) -> None:
         self._group.line_up()
@@ -111,6 +116,8 @@ class Adapter:
             return _core.Status.UNSUPPORTED, _as_text(str(error)) or "no reason given"
         if isinstance(error, MachineError):
             return _core.Status.SKIPPED, _as_text(str(error))
+        if self._group.lacks_gpu_support(error):
+            return _core.Status.SKIPPED, f"{NEEDS_NCCL}: {_summary(error)}"
         if _is_out_of_memory(error):
             return _core.Status.SKIPPED, f"not enough memory: {_summary(error)}"
         print(_users_traceback(error), end="", file=sys.stderr)
@@ -122,9 +129,9 @@ class Adapter:
         return _core.Status.FAIL, _summary(error)
 
 
-def _load(path: bytes, ordinal: int) -> Adapter:
+def _load(path: bytes, ordinal: int, on_gpu: bool) -> Adapter:
     try:
-        return Adapter(Path(os.fsdecode(path)).resolve(), ordinal)
+        return Adapter(Path(os.fsdecode(path)).resolve(), ordinal, on_gpu)
     except (InputError, MachineError):
         raise
     except BaseException as error:

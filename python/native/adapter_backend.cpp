@@ -23,6 +23,23 @@ std::string share_text(const Device& device, const std::string& own) {
   return reinterpret_cast<const char*>(shared.front().payload.value().bytes().data());
 }
 
+Outcome guard_python(nb::handle adapter, const std::function<Outcome()>& step) {
+  try {
+    return step();
+  } catch (const nb::python_error& error) {
+    const auto [status, text] =
+        nb::cast<std::pair<Status, std::string>>(adapter.attr("explain")(error.value()));
+    return status == Status::kFail ? Outcome::failed("returned_error", text)
+                                   : Outcome::with_status(status, text);
+  }
+}
+
+void join_group(nb::handle adapter, const Device& device, const PythonTask& task) {
+  adapter.attr("join")(task, nb::cpp_function([&device](const std::string& own) {
+                         return share_text(device, own);
+                       }));
+}
+
 class AdapterTask : public StagedTask {
  public:
   AdapterTask(nb::handle adapter, const Device& device, Task task)
@@ -30,7 +47,7 @@ class AdapterTask : public StagedTask {
 
   ~AdapterTask() override {
     try {
-      if (joined_) adapter_.attr("finish")();
+      adapter_.attr("finish")();
     } catch (nb::python_error& error) {
       error.discard_as_unraisable("leaving the process group");
     }
@@ -72,18 +89,22 @@ class AdapterTask : public StagedTask {
  private:
   // After an exception in one rank, the others may be anywhere.
   Outcome mark_if_intact(Outcome outcome) const {
-    outcome.intact =
-        outcome.status != Status::kCrash && (task_.task.world_size == 1 || outcome.finished() ||
-                                             outcome.status == Status::kUnsupported);
+    // A collective that was left half done does no harm to Gloo's next group.
+    const bool gave_up =
+        outcome.status == Status::kUnsupported ||
+        (outcome.status == Status::kSkipped && task_.task.wiring.transport == Transport::kGloo);
+    outcome.intact = outcome.status != Status::kCrash &&
+                     (task_.task.world_size == 1 || outcome.finished() || gave_up);
     return outcome;
   }
 
-  // Not in `prepare`, where another rank may decline.
+  // Ranks with a transport have met already. With none, a lone rank still gets a group of its own,
+  // and one of many is being asked whether it declines.
   void join() {
-    if (std::exchange(joined_, true)) return;
-    adapter_.attr("join")(task_, nb::cpp_function([this](const std::string& own) {
-                            return share_text(device_, own);
-                          }));
+    const Task& task = task_.task;
+    if (std::exchange(joined_, true) || task.wiring.transport != Transport::kNone) return;
+    if (task.world_size == 1) return join_group(adapter_, device_, task_);
+    adapter_.attr("set_rank")(task_);
   }
 
   Outcome run_once() {
@@ -93,15 +114,8 @@ class AdapterTask : public StagedTask {
     return collect(task_, call_);
   }
 
-  Outcome guarded(const std::function<Outcome()>& step) {
-    try {
-      return step();
-    } catch (const nb::python_error& error) {
-      const auto [status, text] =
-          nb::cast<std::pair<Status, std::string>>(adapter_.attr("explain")(error.value()));
-      return status == Status::kFail ? Outcome::failed("returned_error", text)
-                                     : Outcome::with_status(status, text);
-    }
+  Outcome guarded(const std::function<Outcome()>& step) const {
+    return guard_python(adapter_, step);
   }
 
   nb::handle adapter_;
@@ -136,6 +150,13 @@ class AdapterBackend : public Backend {
     return std::make_unique<AdapterTask>(adapter_, device_, std::move(task));
   }
 
+  Outcome connect(const Task& task) override {
+    return guard_python(adapter_, [&] {
+      join_group(adapter_, device_, PythonTask(task));
+      return Outcome();
+    });
+  }
+
  private:
   nb::object adapter_;
   nb::object gpu_;
@@ -149,7 +170,8 @@ int serve_adapter(const nb::callable& load) {
     const std::string& path = options.implementation;
     try {
       return std::make_unique<AdapterBackend>(
-          load(nb::bytes(path.data(), path.size()), options.device), options.device);
+          load(nb::bytes(path.data(), path.size()), options.device, options.on_gpu),
+          options.device);
     } catch (const nb::python_error& error) {
       throw MachineError(nb::str(error.value()).c_str());
     }

@@ -65,6 +65,11 @@ const moe_runtime& gpu_runtime(nb::handle gpu) {
     calls.synchronize = [](void*) { return tell_gpu("synchronize"); };
     calls.is_busy = [](void*) { return nb::cast<bool>(the_gpu.attr("is_busy")()) ? 1 : 0; };
     calls.timer = &kGpuTimer;
+    calls.get_uuid = [](int32_t device, char* text, size_t size) -> const char* {
+      nb::cast<std::string>(the_gpu.attr("uuid")(device)).copy(text, size);
+      return nullptr;
+    };
+    calls.free_memory = [] { return nb::cast<uint64_t>(the_gpu.attr("free_memory")()); };
     return calls;
   }();
   return table;
