@@ -32,4 +32,9 @@ moe_conform_add_simulated_plugin(align_blocks ${PROJECT_SOURCE_DIR}/examples/ali
 
 add_library(nccl_stand_in MODULE nccl_stand_in/nccl.cpp)
 
+add_library(wrapped_kernels MODULE machine/wrapped_kernels.cpp)
+target_link_libraries(wrapped_kernels PRIVATE moe_kernels_simulated)
+add_library(pretend_machine MODULE machine/pretend_machine.cpp)
+target_link_libraries(pretend_machine PRIVATE ${CMAKE_DL_LIBS})
+
 add_subdirectory(fuzz)

@@ -176,6 +176,8 @@ def test_pytorch_passes_every_case_but_the_paths_that_it_lacks():
             for axis in ("mean_strategy", "momentum_storage", "step_launch")
         ]
         lacks_path = {"running", "combined", "device"} & set(paths)
+        if case["world_size"] > 8 and case.get("reason", "").startswith("not enough memory for"):
+            continue  # each rank imports PyTorch
         assert case["status"] == ("unsupported" if lacks_path else "pass"), case
         assert case["world_size"] == 1 or case["transport"] == "gloo"
     assert len({case["operation"] for case in run.cases if case["status"] == "pass"}) == 9
@@ -211,11 +213,41 @@ def test_a_gpu_that_is_not_there_is_exit_3(tmp_path):
     assert "finds no GPU" in run.err
 
 
+def on_pretended_gpus(count, *arguments, **variables):
+    path = str(ADAPTERS / "pretend_cuda")
+    env = environment(PYTHONPATH=path, MOE_TEST_GPUS=str(count), **variables)
+    return with_torch(ADAPTERS / "pretend_gpu.py", *arguments, env=env)
+
+
+def scaler(window, ranks=2):
+    return f"--filter=loss/x/op=loss_scaler,steps=1,size=2,window={window},ranks={ranks}"
+
+
+@needs_torch
+def test_each_rank_has_its_gpu_at_import_and_a_started_nccl_in_every_case_that_fits():
+    run = on_pretended_gpus(2, scaler(2), scaler(1, 3), scaler(1), "--transport", "nccl")
+    assert run.statuses == ["pass", "skipped", "pass"]
+    assert "need a GPU each" in run.cases[1]["reason"]
+
+
+@needs_torch
+def test_what_gloo_cannot_do_on_a_gpu_is_skipped():
+    run = on_pretended_gpus(1, *map(scaler, range(1, 5)))
+    assert run.statuses == ["pass", "skipped", "skipped", "fail"]
+    assert (run.cases[0]["transport"], run.cases[0]["shares_gpu"]) == ("gloo", True)
+    assert all("it needs NCCL" in case["reason"] for case in run.cases[1:3])
+
+
+@needs_torch
+def test_an_nccl_that_cannot_start_gives_way_to_gloo():
+    run = on_pretended_gpus(2, scaler(1), MOE_TEST_NCCL_BROKEN="1")
+    assert (run.statuses, run.cases[0]["transport"]) == (["pass"], "gloo")
+    assert "unhandled system error" in run.err
+
+
 @needs_torch
 def test_on_a_gpu_it_is_timed_by_events():
-    run = with_torch(
-        ADAPTERS / "pretend_gpu.py", "--filter", TINY, "--bench", "--bench-time", 0.001
-    )
+    run = on_pretended_gpus(1, "--filter", TINY, "--bench", "--bench-time", 0.001)
     assert run.report["environment"]["gpu"]["name"] == "Pretended"
     timing = run.cases[0]["timing"]
     assert (timing["clock"], timing["warm"]["launch"]) == ("events", "blocked")

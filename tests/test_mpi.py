@@ -8,6 +8,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from machines import MPIRUN
 from support import (
     PROGRAM,
     ROOT,
@@ -22,24 +23,6 @@ from support import (
     wait_until,
 )
 
-MPIRUN = [
-    "--allow-run-as-root",
-    "--oversubscribe",
-    "--bind-to",
-    "none",
-    "--mca",
-    "pml",
-    "ob1",
-    "--mca",
-    "btl",
-    "self,vader",
-    "--mca",
-    "btl_vader_single_copy_mechanism",
-    "none",
-    "--mca",
-    "oob_tcp_if_include",
-    "lo",
-]
 CASES = ["--impl", "cuda-sim", "--filter", "scatter/*", "--filter", "gates/shared/*"]
 PAIR = "scatter/mine/op=global_scatter,ranks=2,experts=4,hidden=2"
 

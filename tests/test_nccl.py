@@ -1,9 +1,9 @@
 """The code that drives NCCL, against a stand-in library and a pretend GPU."""
 
 import pytest
-from support import ROOT, VARIANTS, digests, environment, judge, play
+from machines import STAND_IN, scatter
+from support import TINY, VARIANTS, call, digests, environment, judge, play
 
-STAND_IN = ROOT / "build/tests/libnccl_stand_in.so"
 CASES = ["--filter", "*/back_to_back/*", "--filter", "gates/shared/*ranks=2*"]
 PAIR = "scatter/mine/op=global_scatter,ranks=2,experts=4,hidden=2"
 ALONE = "scatter/mine/op=global_scatter,experts=4,hidden=2"
@@ -66,7 +66,6 @@ def test_ranks_share_a_gpu_when_nccl_is_asked_for(tmp_path, version):
     [
         ("call_error", "crash", "rank 1: NCCL failed in a transfer: unhandled error", 1),
         ("async_error", "crash", "rank 1: NCCL failed in ncclGroupEnd: remote process exited", 1),
-        ("init_stall", "timeout", "NCCL was aborted after 1 s", 1),
         ("stall", "timeout", "NCCL was aborted after 1 s, waiting for the stream", 1),
         ("call_never_returns", "timeout", "rank 1 did not finish", 0),
     ],
@@ -78,6 +77,47 @@ def test_an_error_or_stall_is_aborted_and_the_run_goes_on(tmp_path, fault, statu
     assert run.statuses == [status, "pass"]
     assert reason in run.cases[0]["reason"]
     assert f"abort {aborted}" in events(tmp_path)
+
+
+def test_workers_follow_each_cases_need_to_share(tmp_path):
+    cases = [scatter(2), scatter(4), scatter(2, "global_gather"), scatter(3)]
+    run = on_nccl(tmp_path, *cases, "--transport", "nccl")
+    assert run.statuses == ["pass"] * 4
+    assert [case.get("shares_gpu", False) for case in run.cases] == [False, True, False, True]
+    sends = set((tmp_path / "sends").read_text().splitlines())
+    assert sends == {"2 direct", "4 sharing", "3 sharing"}
+
+
+@pytest.mark.parametrize("fault", ["call_error", "async_error", "init_stall"])
+def test_an_nccl_that_cannot_start_gives_way_to_local(tmp_path, fault):
+    cases = [scatter(2), scatter(2, "global_gather")]
+    run = on_nccl(tmp_path, *cases, "--timeout", 1, MOE_TEST_NCCL_BROKEN=fault)
+    assert [(case["status"], case["transport"]) for case in run.cases] == [("pass", "local")] * 2
+    assert run.code == 0
+    assert "used local in place of nccl, because NCCL cannot start on 2 ranks" in run.err
+    assert events(tmp_path).count("abort 1") == 1
+
+
+def test_or_is_exit_3_when_it_was_asked_for(tmp_path):
+    env = environment(
+        MOE_TEST_GPUS="2", MOE_TEST_NCCL_FOLDER=str(tmp_path), MOE_TEST_NCCL_BROKEN="call_error"
+    )
+    run = call("--impl", VARIANTS, "--nccl", STAND_IN, "--transport", "nccl", env=env)
+    assert (run.code, run.out) == (3, "")
+    assert "NCCL cannot start on 2 ranks: rank 1: NCCL failed in a transfer" in run.err
+
+
+def test_an_nccl_that_will_not_share_skips_only_the_cases_that_need_it(tmp_path):
+    cases = [scatter(4), scatter(2), scatter(8), "--transport", "nccl"]
+    run = on_nccl(tmp_path, *cases, MOE_TEST_NCCL_BROKEN="no_sharing")
+    assert (run.code, run.statuses) == (0, ["skipped", "pass", "skipped"])
+    assert run.cases[2]["reason"].startswith("NCCL cannot start on 4 ranks")
+
+
+def test_a_lost_gpu_is_exit_3_and_no_failure_of_the_kernel(tmp_path):
+    run = on_nccl(tmp_path, scatter(2), "--filter", TINY, variant="second_gpu_lost")
+    assert (run.code, run.statuses) == (3, ["skipped", "pass"])
+    assert "a worker could not start: it has fallen off the bus" in run.err
 
 
 def test_a_rank_that_skips_the_exchange_is_a_timeout_that_says_who_waited(tmp_path):

@@ -1,43 +1,35 @@
-"""An adapter on a pretended GPU, which runs the package's GPU code on the CPU."""
+"""An adapter on the GPUs of pretend_cuda/. The case's `window` picks how its ranks talk."""
 
-import time
-from types import SimpleNamespace
+import os
 
 import torch
-from moe_conform import _gpu
-
-
-class Event:
-    def __init__(self, enable_timing):
-        assert enable_timing
-
-    def record(self):
-        self.at = time.perf_counter()
-
-    def elapsed_time(self, later):
-        return 1000 * (later.at - self.at)
-
-
-PROPERTIES = SimpleNamespace(
-    name="Pretended", major=9, minor=0, total_memory=1 << 30, L2_cache_size=1 << 16
-)
-CUDA = {
-    "is_available": lambda: True,
-    "device_count": lambda: 1,
-    "set_device": lambda ordinal: None,
-    "get_device_properties": lambda ordinal: PROPERTIES,
-    "Event": Event,
-    "_sleep": lambda cycles: None,
-    "current_stream": lambda: SimpleNamespace(query=lambda: False),
-    "synchronize": lambda: None,
-}
-assert set(CUDA) <= set(dir(torch.cuda))
-pretended = {"cuda": SimpleNamespace(**CUDA), "device": lambda *_: torch.device("cpu")}
-_gpu.import_framework = lambda name: SimpleNamespace(**vars(torch) | pretended)
+import torch.distributed as dist
+from sitecustomize import state
+from torch import Tensor
 
 DEVICE = "cuda"
+AT_IMPORT = (state.current_gpu, int(os.environ["LOCAL_RANK"]))
+ALL_REDUCES, SENDS, NEEDS_NCCL, RAISES = range(1, 5)
 
 
-def topk_select(logits, k):
+def topk_select(logits: Tensor, k: int) -> dict[str, Tensor]:
     weights, ids = logits.softmax(1).topk(k)
     return {"ids": ids, "weights": weights}
+
+
+def loss_scaler(gradients: Tensor, window: int, ranks: int) -> dict[str, Tensor]:
+    rank = dist.get_rank()
+    gpu = rank % int(os.environ["MOE_TEST_GPUS"])
+    assert (gpu, gpu) == AT_IMPORT
+    assert state.backend != "nccl" or state.collectives > 0
+    skipped = (~gradients.isfinite()).any(1).int()
+    if window == SENDS:
+        sent = dist.isend(skipped, (rank + 1) % ranks)
+        dist.recv(torch.empty_like(skipped), (rank - 1) % ranks)
+        sent.wait()
+    if window == NEEDS_NCCL and state.backend == "gloo":
+        raise RuntimeError("ProcessGroupGloo::alltoall_base: unsupported device type cuda")
+    if window == RAISES:
+        raise RuntimeError("a mistake of its own")
+    dist.all_reduce(skipped, dist.ReduceOp.MAX)
+    return {"skipped": skipped, "scale": torch.ones(len(gradients) + 1)}

@@ -1,6 +1,7 @@
 // Stands in for libnccl.so.2 over host memory. Messages are files in $MOE_TEST_NCCL_FOLDER. Like a
 // non-blocking communicator it works only while polled, and it refuses calls made too early.
-// $MOE_TEST_NCCL_FAULT strikes rank 1, and every ending is noted in the file `events`.
+// $MOE_TEST_NCCL_FAULT strikes rank 1 once a first collective is done, and $MOE_TEST_NCCL_BROKEN
+// from the start. Every ending is noted in the file `events`, and every send in `sends`.
 #include <unistd.h>
 
 #include <cstdint>
@@ -51,9 +52,13 @@ struct Comm {
   std::map<std::pair<std::string, bool>, int> serials{};
   std::list<std::function<bool()>> work{};  // each returns whether it is done
   int* stream = nullptr;
+  int groups = 0;
+  bool in_later_group = false;
+  bool may_share = false;
 
   bool suffers(const char* fault) const {
-    return rank == 1 && setting("MOE_TEST_NCCL_FAULT") == fault;
+    return rank == 1 && (setting("MOE_TEST_NCCL_BROKEN") == fault ||
+                         (in_later_group && setting("MOE_TEST_NCCL_FAULT") == fault));
   }
 
   std::string next_file(bool sending, char kind, int peer) {
@@ -83,6 +88,7 @@ bool read_file(const std::string& path, void* to, size_t bytes) {
 
 Result enqueue(Comm* comm, void* stream, std::function<bool()> work) {
   if (comm->polls_until_ready > 0) return kInvalidUsage;
+  comm->in_later_group = comm->groups > 0;
   if (comm->suffers("call_error")) return kSystemError;
   grouped = comm;
   comm->stream = static_cast<int*>(stream);
@@ -134,8 +140,14 @@ int ncclCommInitRankConfig(Comm** comm, int ranks, Id id, int rank, const Config
   const bool may_share =
       !setting(version >= 23000 ? "NCCL_MULTI_RANK_GPU_ENABLE" : "NCCL_HOSTID").empty();
   if (config->magic != 0xcafebeef || config->blocking != 0) return kInvalidArgument;
-  if (ranks > std::stoi(setting("MOE_TEST_GPUS")) && !may_share) return kInvalidUsage;
-  *comm = new Comm{setting("MOE_TEST_NCCL_FOLDER") + "/" + id.name, rank, ranks};
+  const std::string prefix = setting("MOE_TEST_NCCL_FOLDER") + "/" + id.name;
+  const std::string gpu = setting("MOE_TEST_HOST") + "-" + setting("MOE_TEST_OPENED_GPU");
+  const bool first_on_gpu = std::filesystem::create_directory(prefix + gpu);
+  if (may_share ? setting("MOE_TEST_NCCL_BROKEN") == "no_sharing" : !first_on_gpu) {
+    return kInvalidUsage;
+  }
+  *comm = new Comm{prefix, rank, ranks};
+  (*comm)->may_share = may_share;
   return kInProgress;
 }
 
@@ -156,6 +168,8 @@ int ncclCommGetAsyncError(Comm* comm, int* state) {
 
 int ncclSend(const void* from, size_t bytes, int type, int peer, Comm* comm, void* stream) {
   if (type != 1) return kInvalidArgument;
+  std::ofstream(setting("MOE_TEST_NCCL_FOLDER") + "/sends", std::ios::app)
+      << std::to_string(comm->ranks) + (comm->may_share ? " sharing\n" : " direct\n");
   return enqueue(comm, stream, [=, path = comm->next_file(true, 'm', peer)] {
     write_file(path, from, bytes);
     return true;
@@ -180,6 +194,7 @@ int ncclGroupStart() { return kSuccess; }
 
 int ncclGroupEnd() {
   if (grouped == nullptr) return kSuccess;
+  ++grouped->groups;
   std::exchange(grouped, nullptr)->polls_until_ready = 2;
   return kInProgress;
 }

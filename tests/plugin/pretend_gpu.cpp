@@ -1,11 +1,54 @@
 // Host memory that calls itself a GPU, so that the harness will drive the stand-in NCCL. Its stream
 // is an int: the number of transfers that the stand-in says are still running.
+//
+// A process sees $MOE_TEST_GPUS of them, from $MOE_TEST_FIRST_GPU on. Each has $MOE_TEST_GPU_MIB,
+// of which every process that has it open takes 100.
+#include <unistd.h>
+
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 
 #include "tests/plugin/variant.hpp"
 
 namespace variants {
+namespace {
+
+int number_from(const char* variable, int otherwise) {
+  const char* text = std::getenv(variable);
+  return text != nullptr ? static_cast<int>(std::strtol(text, nullptr, 10)) : otherwise;
+}
+
+int opened_gpu = 0;
+
+std::string list_of_users() {
+  const char* folder = std::getenv("MOE_TEST_NCCL_FOLDER");
+  return folder != nullptr ? folder + ("/gpu" + std::to_string(opened_gpu)) : "/dev/null";
+}
+
+const char* open_pretend_gpu(const moe_runtime_options* options, moe_device_info* info) {
+  (void)std::snprintf(info->name, sizeof(info->name), "Pretend GPU");
+  info->count = number_from("MOE_TEST_GPUS", 0);
+  if (info->count == 0) return "no GPU is visible";
+  opened_gpu = number_from("MOE_TEST_FIRST_GPU", 0) + options->device % info->count;
+  // The stand-in tells by this which ranks share a GPU.
+  setenv("MOE_TEST_OPENED_GPU", std::to_string(opened_gpu).c_str(), 1);
+  std::ofstream(list_of_users(), std::ios::app) << std::to_string(getpid()) + "\n";
+  if (plays("second_gpu_lost") && opened_gpu == 1) return "it has fallen off the bus";
+  return plays("exclusive_gpu") && options->device >= info->count ? "it is busy" : nullptr;
+}
+
+uint64_t pretend_free_memory() {
+  int64_t mebibytes = number_from("MOE_TEST_GPU_MIB", 80000);
+  std::ifstream users(list_of_users());
+  for (std::string pid; users >> pid;) {
+    if (std::filesystem::exists("/proc/" + pid)) mebibytes -= 100;
+  }
+  return static_cast<uint64_t>(mebibytes) << 20U;
+}
+
+}  // namespace
 
 const moe_runtime* pretend_gpu() {
   if (std::getenv("MOE_TEST_GPUS") == nullptr) return nullptr;
@@ -19,11 +62,8 @@ const moe_runtime* pretend_gpu() {
       .simulated = 0,
       .open = [](const moe_runtime_options* options, moe_device_info* info,
                  void** stream) -> const char* {
-        const char* count = std::getenv("MOE_TEST_GPUS");
-        (void)std::snprintf(info->name, sizeof(info->name), "Pretend GPU");
-        info->count = count != nullptr ? static_cast<int>(std::strtol(count, nullptr, 10)) : 0;
         *stream = &running;
-        return plays("exclusive_gpu") && options->device >= info->count ? "it is busy" : nullptr;
+        return open_pretend_gpu(options, info);
       },
       .allocate = [](size_t bytes) { return std::aligned_alloc(256, (bytes + 255) / 256 * 256); },
       .release = [](void* memory) { std::free(memory); },
@@ -39,6 +79,12 @@ const moe_runtime* pretend_gpu() {
       .set_forbidden = nullptr,
       .is_busy = [](void*) { return running; },
       .timer = nullptr,
+      .get_uuid = [](int32_t device, char* text, size_t size) -> const char* {
+        (void)std::snprintf(text, size, "GPU-%d", number_from("MOE_TEST_FIRST_GPU", 0) + device);
+        return nullptr;
+      },
+      .free_memory = pretend_free_memory,
+      .hold_default_stream = nullptr,
   };
   return &runtime;
 }

@@ -1,0 +1,90 @@
+// Our simulated kernels, behind host code that behaves as MOE_TEST_VARIANT says. Every process that
+// loads it adds a line to the file $MOE_TEST_STARTS.
+#include <unistd.h>
+
+#include <cstddef>
+#include <cstdlib>
+#include <fstream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/entry.hpp"
+
+namespace {
+
+const moe_plugin& ours() { return moe::kernels::simulated::plugin(); }
+
+bool plays(std::string_view variant) {
+  const char* name = std::getenv("MOE_TEST_VARIANT");
+  return name != nullptr && name == variant;
+}
+
+int prepare(moe_call* call) {
+  if (plays("few_ranks") && call->world_size > 8) {
+    return moe_report(call, MOE_DECLINED, "at most 8 ranks");
+  }
+  const int status = ours().prepare(call);
+  if (plays("scratch_on_default_stream")) call->workspace_bytes += 1;
+  return status;
+}
+
+int run(const moe_call* call) {
+  const moe_runtime& runtime = *ours().runtime;
+  // As a static CUDA runtime's last error, which only the plug-in could clear.
+  static const char* last_error = nullptr;
+  if (last_error != nullptr) return moe_report(call, MOE_ERROR, last_error);
+  while (plays("floods")) (void)std::puts(std::string(1000, '.').c_str());
+  if (plays("chatters")) {
+    (void)std::printf("first words\n%s\nlast words\n", std::string(1000000, '.').c_str());
+    return moe_report(call, MOE_ERROR, "enough");
+  }
+  moe_call passed = *call;
+  if (plays("default_stream") || plays("waits_for_default_stream")) passed.stream = nullptr;
+  const int status = ours().run(&passed);
+  if (plays("waits_for_default_stream")) runtime.synchronize(nullptr);
+  if (plays("scratch_on_default_stream")) {
+    runtime.fill(static_cast<char*>(call->workspace) + call->workspace_bytes - 1, 0, 1, nullptr);
+  }
+  // Without saying so in `synchronizes`, which makes a capture fail.
+  if (plays("keeps_capture_error") || plays("aborts_in_capture")) {
+    last_error = runtime.synchronize(call->stream);
+    if (last_error != nullptr && plays("aborts_in_capture")) std::abort();
+  }
+  return status;
+}
+
+moe_runtime make_runtime() {
+  moe_runtime runtime = *ours().runtime;
+  static moe_timer timer = *runtime.timer;
+  runtime.timer = &timer;
+  if (plays("no_kernel_image")) {
+    timer.launch_empty = [](void*) { return "no kernel image is available"; };
+  }
+  if (plays("slow_context")) {
+    runtime.open = [](const moe_runtime_options* options, moe_device_info* info, void** stream) {
+      sleep(1);
+      return ours().runtime->open(options, info, stream);
+    };
+  }
+  if (plays("first_release")) {
+    runtime.struct_size = offsetof(moe_runtime, get_uuid);
+    runtime.free_memory = []() -> uint64_t { std::abort(); };
+    runtime.hold_default_stream = [](int) -> const char* { std::abort(); };
+  }
+  return runtime;
+}
+
+}  // namespace
+
+const moe_plugin* moe_conform_plugin() {
+  if (const char* starts = std::getenv("MOE_TEST_STARTS")) {
+    std::ofstream(starts, std::ios::app) << std::to_string(getpid()) + "\n";
+  }
+  while (plays("hangs_while_loading")) pause();
+  static const std::vector<char> ballast(plays("heavy") ? 20 << 20 : 0, 1);
+  static const moe_runtime runtime = make_runtime();
+  static const moe_plugin plugin{
+      sizeof(moe_plugin), MOE_ABI_VERSION, "wrapped", MOE_MEMORY_CUDA, prepare, run, &runtime};
+  return &plugin;
+}
