@@ -36,5 +36,7 @@ add_library(wrapped_kernels MODULE machine/wrapped_kernels.cpp)
 target_link_libraries(wrapped_kernels PRIVATE moe_kernels_simulated)
 add_library(pretend_machine MODULE machine/pretend_machine.cpp)
 target_link_libraries(pretend_machine PRIVATE ${CMAKE_DL_LIBS})
+# Or it would bring the system's libstdc++ into a Python whose PyTorch needs a newer one.
+target_link_options(pretend_machine PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
 
 add_subdirectory(fuzz)

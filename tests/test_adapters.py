@@ -6,6 +6,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from machines import free_memory
 from support import (
     ROOT,
     TINY,
@@ -168,8 +169,9 @@ def test_pytorch_out_of_memory_on_the_cpu_is_a_skip(tmp_path):
 
 
 @needs_torch
-def test_pytorch_passes_every_case_but_the_paths_that_it_lacks():
-    run = with_torch(PYTORCH, "--jobs", 1)
+def test_pytorch_passes_every_case_but_the_paths_that_it_lacks(tmp_path):
+    # Room for 16 ranks. Importing PyTorch 64 times would take minutes on two cores.
+    run = with_torch(PYTORCH, "--jobs", 1, env=environment(**free_memory(tmp_path, 2500)))
     for case in run.cases:
         paths = [
             case["parameters"].get(axis)
@@ -177,7 +179,7 @@ def test_pytorch_passes_every_case_but_the_paths_that_it_lacks():
         ]
         lacks_path = {"running", "combined", "device"} & set(paths)
         if case["world_size"] > 8 and case.get("reason", "").startswith("not enough memory for"):
-            continue  # each rank imports PyTorch
+            continue
         assert case["status"] == ("unsupported" if lacks_path else "pass"), case
         assert case["world_size"] == 1 or case["transport"] == "gloo"
     assert len({case["operation"] for case in run.cases if case["status"] == "pass"}) == 9
