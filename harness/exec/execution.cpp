@@ -192,6 +192,7 @@ Outcome Execution::rerun(Communicator* communicator, Task fresh) {
   for (const Output& output : outputs_) {
     device_.fill(output.buffer->data(), poison_for(output.dtype), output.bytes());
   }
+  device_.synchronize();  // as before the first call
   return call_once(workload(communicator));
 }
 
