@@ -207,6 +207,14 @@ def test_one_ranks_trouble_is_named_and_costs_one_case():
 
 
 @needs_torch
+def test_a_group_that_cannot_start_is_exit_3_and_no_failure_of_the_adapter():
+    env = environment(GLOO_SOCKET_IFNAME="absent0")
+    run = with_torch(ADAPTERS / "rank_variants.py", scaler(6), env=env)
+    assert (run.code, run.statuses) == (3, ["skipped"])
+    assert "Gloo cannot start on 2 ranks" in run.err
+
+
+@needs_torch
 def test_a_gpu_that_is_not_there_is_exit_3(tmp_path):
     adapter = tmp_path / "gpu.py"
     adapter.write_text("DEVICE = 'cuda'\ndef combine(rows): pass")

@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import PROGRAM, call
+from support import PROGRAM, ROOT, call
 
 LOADS = [
     "topk_in_warp",
@@ -19,20 +19,31 @@ LOADS = [
 STORES = ["route_in_warp", "scores_in_warp", "copy_rowsI5uint4", "combine_rowsI13__nv_bfloat16Li8"]
 
 
-@pytest.fixture(scope="module")
-def kernels():
-    """Each compiled kernel's name, and how often it has each instruction."""
+def cuobjdump(option):
     if "without the CUDA toolkit" in call("devices").out:
         pytest.skip("this build has no GPU code")
     tool = next(Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/cuobjdump"))
     listing = subprocess.run(
-        [tool, "--dump-sass", PROGRAM], capture_output=True, text=True, env={"PATH": tool.parent}
+        [tool, option, PROGRAM], capture_output=True, text=True, env={"PATH": tool.parent}
     )
     assert listing.returncode == 0, listing.stderr
+    return listing.stdout
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    """Each compiled kernel's name, and how often it has each instruction."""
     return [
         (body.split()[0], Counter(re.findall(r"\b(?:LD|ST)[GL][.\w]*", body)))
-        for body in listing.stdout.split("Function : ")[1:]
+        for body in cuobjdump("--dump-sass").split("Function : ")[1:]
     ]
+
+
+def test_each_major_architecture_that_nvcc_knows_has_machine_code():
+    built = {int(code) // 10 for code in re.findall(r"sm_(\d+)", cuobjdump("--list-elf"))}
+    nvcc = re.search(r"MOE_NVCC:\w+=(.*)", (ROOT / "build/CMakeCache.txt").read_text())[1]
+    known = re.findall(r"sm_(\d+)", call("--list-gpu-code", program=nvcc).out)
+    assert built == {int(code) // 10 for code in known if int(code) >= 80}
 
 
 def test_no_kernel_touches_local_memory(kernels):

@@ -127,8 +127,8 @@ class Runner {
   }
 
   // For a case whose workers did not fit: waits until it runs alone, and ends the other threads'
-  // workers if that is enough. Returns whether it is worth another attempt.
-  bool make_room(Claim& claimed, const WorkerGroup& workers) {
+  // workers, unless that cannot be enough. Returns whether it is worth another attempt.
+  bool make_room(Claim& claimed, WorkerGroup& workers) {
     std::unique_lock lock(mutex_);
     const bool had_company = settings_.threads > 1 && !claimed.alone;
     if (had_company) {
@@ -138,10 +138,11 @@ class Runner {
       changed_.notify_all();
       changed_.wait(lock, [&] { return running_ == 0; });
       ++running_;
+      workers.replace_workers();  // to measure them again, now that nothing else is allocating
     }
     size_t others = 0;
     for (const WorkerGroup* group : groups_) others += group != &workers ? group->size() : 0;
-    if (others < workers.missing_workers()) return had_company;
+    if (!had_company && others < workers.missing_workers()) return false;
     for (WorkerGroup* group : groups_) {
       if (group != &workers) group->replace_workers();
     }

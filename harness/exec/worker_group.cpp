@@ -186,17 +186,20 @@ std::optional<std::string> WorkerGroup::connect() {
     run.run();
     if (std::ranges::all_of(run.outcomes(), &Outcome::finished)) return std::nullopt;
     combine(run.outcomes(), result);
+    if (result.status == Status::kFail) result.reason = result.verdict.failures().front().message;
   } catch (const WorkerLost& lost) {
+    result.status = lost.status;
     result.reason = lost.reason;
   }
   stop_workers(false);
-  const std::string reason =
-      fmt::format("{} cannot start on {} rank{}: {}", on_nccl ? "NCCL" : "Gloo", world_size_,
-                  world_size_ == 1 ? "" : "s", result.reason);
-  if (!on_nccl) return reason;
-  settings_.faults->record_nccl({world_size_, reason});
-  // NCCL does not promise that ranks can share a GPU.
-  if (settings_.always_nccl && !wiring_.shares_gpu) settings_.faults->record(reason);
+  std::string reason = fmt::format("{} cannot start on {} rank{}: {}", on_nccl ? "NCCL" : "Gloo",
+                                   world_size_, world_size_ == 1 ? "" : "s", result.reason);
+  if (on_nccl) settings_.faults->record_nccl({world_size_, reason});
+  // Under `auto` another transport stands in for NCCL, which never promised that ranks can share a
+  // GPU. Gloo skips when PyTorch is not installed.
+  if (on_nccl ? settings_.always_nccl && !wiring_.shares_gpu : is_failure(result.status)) {
+    settings_.faults->record(reason);
+  }
   return reason;
 }
 

@@ -13,7 +13,8 @@ constexpr double kWorkerGrowth = 1.25;
 
 constexpr size_t kStartsPerCore = 4;
 
-// Two jobs must not both count on the same free memory.
+// Two jobs must not both count on the same free memory, nor one start on a GPU that the other is
+// measuring.
 std::mutex starting_workers;
 
 std::optional<WorkerSet::Shortage> shortage_of(const std::string& memory, size_t count,
@@ -38,11 +39,13 @@ void WorkerSet::stop(bool gently) {
 }
 
 std::optional<WorkerSet::Shortage> WorkerSet::grow(size_t count, double tensor_bytes) {
-  if (size_ == 0) start_up_to(1, count);
-  if (size_ >= count) return std::nullopt;
-  const std::lock_guard lock(starting_workers);
   const size_t hosts = settings_.placement.hosts().size();
   const size_t gpus = settings_.placement.gpus();
+  if (size_ == 0 && gpus == 0) start_up_to(1, count);
+  if (size_ >= count) return std::nullopt;
+  const std::lock_guard lock(starting_workers);
+  if (size_ == 0) start_up_to(1, count);
+  if (size_ >= count) return std::nullopt;
   std::vector<FreeMemory> free = ask_free_memory();
   while (size_ < count) {
     if (auto shortage = check_hosts(free, count, tensor_bytes)) return shortage;

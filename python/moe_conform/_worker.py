@@ -95,15 +95,9 @@ class Adapter:
 
     def join(self, task: _core.Task, share: Callable[[str], str]) -> None:
         self.set_rank(task)
-        try:
-            self._group.leave()
-            if self._needs_group:
-                self._group.join(task, share)
-        except MachineError:
-            raise
-        except Exception as error:
-            print(_users_traceback(error), end="", file=sys.stderr)
-            raise MachineError(_summary(error)) from None
+        self._group.leave()
+        if self._needs_group:
+            self._group.join(task, share)
 
     def line_up(self) -> None:
         self._group.line_up()

@@ -5,6 +5,7 @@
 // of which every process that has it open takes 100.
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -45,7 +46,7 @@ uint64_t pretend_free_memory() {
   for (std::string pid; users >> pid;) {
     if (std::filesystem::exists("/proc/" + pid)) mebibytes -= 100;
   }
-  return static_cast<uint64_t>(mebibytes) << 20U;
+  return static_cast<uint64_t>(std::max<int64_t>(mebibytes, 0)) << 20U;
 }
 
 }  // namespace
