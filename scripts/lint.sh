@@ -32,7 +32,7 @@ build build all
 need_wheel
 find build/{harness,reference,suites,kernels,tests} -path '*.units/*.cpp' -print0 |
   cat - <(printf '%s\0' main.cpp benchmarks/*.cpp examples/*.c harness/mpi/mpi_module.cpp \
-    kernels/module.cpp tests/nccl_stand_in/nccl.cpp) |
+    kernels/module.cpp tests/nccl_stand_in/nccl.cpp tests/machine/*.cpp) |
   xargs -0 -n 1 -P "$(nproc)" clang-tidy-19 -p build --quiet --config-file=.clang-tidy
 clang-tidy-19 -p build-wheel --quiet --config-file=.clang-tidy build-wheel/python/sources.units/*.cpp
 say "Lint passed."

@@ -84,7 +84,8 @@ def test_google_benchmarks_json_holds_every_round(simulated):
     run, google = simulated
     assert google["context"]["simulated"] == "true"
     case = run.cases[0]
-    rows = [row for row in google["benchmarks"] if case["name"] + "/cold/" in row["name"]]
+    ending = case["name"] + "/cold/manual_time"
+    rows = [row for row in google["benchmarks"] if row["name"].endswith(ending)]
     assert {row["name"] for row in rows} == {f"simulated/{case['name']}/cold/manual_time"}
     means = [np.mean(entry["samples"]) for entry in case["timing"]["cold"]["rounds"]]
     assert [row["real_time"] for row in rows] == pytest.approx(means, rel=1e-3)

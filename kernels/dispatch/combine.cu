@@ -16,9 +16,16 @@ struct Combine {
   void* y;  // packed, in the dtype of the rows
 };
 
+// With no least number of blocks (0), ptxas spills a register on sm_120.
+#if __CUDA_ARCH__ >= 1200
+constexpr int kLeastCombineBlocks = 1;
+#else
+constexpr int kLeastCombineBlocks = 0;
+#endif
+
 // A piece is kPiece elements of T: 16 bytes, or one element where rows are not aligned.
 template <class T, int kPiece>
-__global__ void __launch_bounds__(kRowThreads) combine_rows(const Combine c) {
+__global__ void __launch_bounds__(kRowThreads, kLeastCombineBlocks) combine_rows(const Combine c) {
   const int64_t token = c.stretches.row();
   if (token >= c.stretches.rows) return;
   const int64_t first = c.stretches.first_piece(token);
