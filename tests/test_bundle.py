@@ -53,9 +53,16 @@ def test_gpu_check_without_a_gpu_says_so(bundle, tmp_path):
     assert b"could not run" in files["summary.txt"]
 
 
-@pytest.mark.parametrize(("report", "code"), [("", 0), ("========= Invalid __global__ write", 1)])
-def test_gpu_check_collects_reports_and_heeds_the_sanitizer(bundle, tmp_path, report, code):
-    run, files = gpu_check(bundle, tmp_path, "--impl", "cuda-sim", report=report)
+@pytest.mark.parametrize(
+    ("impl", "report", "code"),
+    [
+        ("cuda-sim", "", 0),
+        (ROOT / "build/tests/libhost_topk.so", "========= Invalid __global__ write", 1),
+    ],
+    ids=["clean", "invalid write"],
+)
+def test_gpu_check_collects_reports_and_heeds_the_sanitizer(bundle, tmp_path, impl, report, code):
+    run, files = gpu_check(bundle, tmp_path, "--impl", impl, report=report)
     assert run.code == code, run.out
     assert b"two NCCL ranks on one GPU: could not run" in files["summary.txt"]
     for name in ("quick.json", "memcheck.json", "racecheck.json", "synccheck.json"):

@@ -286,8 +286,8 @@ def test_bad_usage_loses_nothing(tmp_path, plain, arguments, message):
     assert json.loads(path.read_text()) == plain
 
 
-def test_this_build_holds_the_committed_baseline(tmp_path):
+def test_this_build_holds_the_committed_baseline(tmp_path, simulated_quick_level):
     baseline = json.loads((ROOT / "results/cuda-sim.json").read_text())
-    run = compare(tmp_path, baseline, judge("--impl", "cuda-sim").report, "--same-inputs")
+    run = compare(tmp_path, baseline, simulated_quick_level.report, "--same-inputs")
     assert run.code == 0, run.out
     assert run.report["common_cases"] == len(baseline["cases"]) > 400

@@ -23,7 +23,8 @@ from support import (
     wait_until,
 )
 
-CASES = ["--impl", "cuda-sim", "--filter", "scatter/*", "--filter", "gates/shared/*"]
+CASES = ["--impl", "cuda-sim", "--filter", "*op=global*", "--filter", "gates/shared/*"]
+CASES += ["--filter", "scatter/models/*"]
 PAIR = "scatter/mine/op=global_scatter,ranks=2,experts=4,hidden=2"
 
 

@@ -9,8 +9,8 @@ LEAST_CASES = {"gates": 400, "topk": 400, "scatter": 400, "loss": 200, "batch": 
 
 
 @pytest.fixture(scope="module")
-def quick():
-    return judge("--impl", "cuda-sim")
+def quick(simulated_quick_level):
+    return simulated_quick_level
 
 
 @pytest.mark.parametrize("suite", LEAST_CASES)

@@ -130,9 +130,12 @@ void GuardedBuffer::set_forbidden(bool forbidden) const {
 void GuardedBuffer::check_guards(Verdict& verdict) const {
   set_forbidden(false);
   const std::vector<std::byte> intact(guard_bytes_, kGuardByte);
-  std::vector<std::byte> zone(guard_bytes_);
-  for (const std::byte* start : {base_, data() + bytes_}) {
-    device_.download(zone, start);
+  std::vector<std::byte> before(guard_bytes_);
+  std::vector<std::byte> after(guard_bytes_);
+  device_.start_download(before, base_);
+  device_.download(after, data() + bytes_);
+  for (std::byte* start : {base_, data() + bytes_}) {
+    const std::vector<std::byte>& zone = start == base_ ? before : after;
     if (zone.empty() || std::memcmp(zone.data(), intact.data(), zone.size()) == 0) continue;
     const int64_t offset =
         start - data() + (std::ranges::mismatch(zone, intact).in1 - zone.begin());

@@ -1,5 +1,6 @@
 // Noise, softmax, selection and weights, in one pass over each row.
 #include "kernels/common/block_sort.cuh"
+#include "kernels/common/thread_row.cuh"
 #include "kernels/common/warp_row.cuh"
 #include "kernels/gate/gate.cuh"
 
@@ -8,6 +9,18 @@ namespace {
 
 __device__ __forceinline__ float jitter(const Gate& g, float noise) {
   return 1 - g.noise_eps + 2 * g.noise_eps * noise;
+}
+
+// Adding 0 turns -0 into 0.
+__device__ __forceinline__ float noisy_logit(const Gate& g, int64_t token, int expert) {
+  return load_real(g.logits, token, expert) +
+         (g.noise.present ? jitter(g, load_real(g.noise, token, expert)) : 0.0F);
+}
+
+__device__ __forceinline__ void write_scores(const Gate& g, int64_t token, int expert, float z,
+                                             const Softmax& softmax) {
+  if (g.logit_scores != nullptr) g.logit_scores[token * g.experts + expert] = z;
+  g.probabilities[token * g.experts + expert] = softmax(z);
 }
 
 // `z` comes back from its sort key, so a weight has the very bits of its entry in `scores`.
@@ -24,6 +37,34 @@ __device__ __forceinline__ void write_route(const Gate& g, int64_t token, int sl
 __device__ __forceinline__ void clear_loss_counts(const Gate& g) {
   for (int e = thread_id(); blockIdx.x == 0 && e < g.experts; e += block_threads())
     g.loss_counts[e] = 0;
+}
+
+__global__ void __launch_bounds__(kThreadRowsPerBlock, kLeastThreadRowBlocks)
+    route_in_thread(const Gate g) {
+  clear_loss_counts(g);
+  const int64_t token = global_thread();
+  if (token >= g.tokens) return;
+
+  float z[kMaxThreadColumns];
+  unsigned keys[kMaxThreadColumns];
+#pragma unroll
+  for (int e = 0; e < kMaxThreadColumns; ++e) {
+    z[e] = e < g.experts ? noisy_logit(g, token, e) : -INFINITY;
+    keys[e] = e < g.experts ? to_ordered(z[e]) : kExcluded;
+  }
+  const Softmax softmax = thread_softmax(z);
+  g.log_sum_exp[token] = softmax.log_sum_exp();
+
+  int slots[kMaxThreadColumns];
+  thread_places(keys, slots);
+  float sum = 0;
+#pragma unroll
+  for (int e = 0; e < kMaxThreadColumns; ++e) sum += slots[e] < g.k ? softmax(z[e]) : 0.0F;
+#pragma unroll
+  for (int e = 0; e < kMaxThreadColumns; ++e) {
+    if (e < g.experts) write_scores(g, token, e, z[e], softmax);
+    if (slots[e] < g.k) write_route(g, token, slots[e], e, z[e], softmax, sum);
+  }
 }
 
 // Without the second bound, the compiler spills the widest rows to fit in more blocks.
@@ -65,14 +106,10 @@ __global__ void route_in_block(const Gate g) {
   auto* z = reinterpret_cast<float*>(sorted + sort_slots(g.experts));
 
   // Until the sort, each thread reads only the entries that it wrote.
-  for (int e = thread_id(); e < g.experts; e += block_threads()) {
-    z[e] = load_real(g.logits, token, e) +
-           (g.noise.present ? jitter(g, load_real(g.noise, token, e)) : 0.0F);
-  }
+  for (int e = thread_id(); e < g.experts; e += block_threads()) z[e] = noisy_logit(g, token, e);
   const Softmax softmax = block_softmax(g.experts, [&](int e) { return z[e]; }, sorted);
   for (int e = thread_id(); e < g.experts; e += block_threads()) {
-    if (g.logit_scores != nullptr) g.logit_scores[token * g.experts + e] = z[e];
-    g.probabilities[token * g.experts + e] = softmax(z[e]);
+    write_scores(g, token, e, z[e], softmax);
   }
   if (thread_id() == 0) g.log_sum_exp[token] = softmax.log_sum_exp();
   block_sort(sorted, g.experts, [&](int e) { return to_ordered(z[e]); });
@@ -93,6 +130,9 @@ __global__ void route_in_block(const Gate g) {
 
 void launch_route(void* stream, const Gate& gate) {
   if (gate.tokens == 0) return clear(stream, gate.loss_counts, gate.experts);
+  if (suits_thread_rows(gate.tokens, gate.experts)) {
+    return launch(stream, thread_row_launch(gate.tokens), route_in_thread, gate);
+  }
   if (gate.experts > kMaxWarpColumns || gate.k > kWarpSize) {
     launch(stream, sorting_launch(gate.tokens, gate.experts), route_in_block, gate);
     return;

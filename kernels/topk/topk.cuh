@@ -79,6 +79,10 @@ struct TopTwo {
   }
 };
 
+// One thread a row, for many short rows.
+bool fits_in_thread(const Topk& problem);
+void launch_topk_in_thread(void* stream, const Topk& problem);
+
 // One warp a row, in registers.
 bool fits_in_warp(const Topk& problem);
 void launch_topk_in_warp(void* stream, const Topk& problem);

@@ -47,6 +47,7 @@ void run_topk_select(const moe_call& call) {
     p.scoring = Scoring::kIdentity;
     p.softcap = 0;
   }
+  if (fits_in_thread(p)) return launch_topk_in_thread(call.stream, p);
   (fits_in_warp(p) ? launch_topk_in_warp : launch_topk_in_block)(call.stream, p);
 }
 

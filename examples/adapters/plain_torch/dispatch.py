@@ -3,9 +3,14 @@ from bridges import DTYPES, Outputs
 from torch import Tensor
 
 
+def reinterpret(rows: Tensor, dtype: torch.dtype) -> Tensor:
+    """Tensor.view refuses rows with no columns."""
+    return rows.view(dtype) if rows.shape[1] > 0 else rows.to(dtype)
+
+
 def as_bytes(rows: Tensor) -> Tensor:
     """A copy of the bits, which every kernel and backend can move whatever their dtype."""
-    return rows.clone(memory_format=torch.contiguous_format).view(torch.uint8)
+    return reinterpret(rows.clone(memory_format=torch.contiguous_format), torch.uint8)
 
 
 def permute(
@@ -34,7 +39,7 @@ def permute(
     rows = None
     if x is not None:
         token_of_row = routes.new_zeros(total).index_copy(0, row_of_kept, routes // ids.shape[1])
-        rows = as_bytes(x)[token_of_row].view(x.dtype)
+        rows = reinterpret(as_bytes(x)[token_of_row], x.dtype)
     return {
         "route_of_row": routes.new_full((total,), padding_value).index_copy(0, row_of_kept, routes),
         "rows": rows,

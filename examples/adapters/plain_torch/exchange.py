@@ -3,7 +3,7 @@ import torch.distributed as dist
 from bridges import Outputs
 from torch import Tensor
 
-from .dispatch import as_bytes
+from .dispatch import as_bytes, reinterpret
 
 
 def all_to_all(rows: Tensor, sent: Tensor, received: Tensor, ranks: int) -> Tensor:
@@ -14,7 +14,7 @@ def all_to_all(rows: Tensor, sent: Tensor, received: Tensor, ranks: int) -> Tens
     )
     incoming = outgoing.new_empty((sum(received_sizes), outgoing.shape[1]))
     dist.all_to_all_single(incoming, outgoing, received_sizes, sent_sizes)
-    return incoming.view(rows.dtype)
+    return reinterpret(incoming, rows.dtype)
 
 
 def expert_major_order(global_count: Tensor, ranks: int) -> Tensor:
@@ -24,7 +24,7 @@ def expert_major_order(global_count: Tensor, ranks: int) -> Tensor:
 
 
 def reorder(rows: Tensor, order: Tensor) -> Tensor:
-    return as_bytes(rows)[order].view(rows.dtype)
+    return reinterpret(as_bytes(rows)[order], rows.dtype)
 
 
 def global_scatter(x: Tensor, local_count: Tensor, layout: str, ranks: int) -> Outputs:
