@@ -29,11 +29,11 @@ struct Options {
   std::vector<std::string> files;
   WorkerOptions worker;  // its implementation may still be "auto"
   std::string transport = "auto";
-  bool ignore_launcher = false;
   std::optional<double> timeout_seconds;
   std::optional<int> jobs;
   int repeat = 1;
   std::optional<double> fuzz_seconds;
+  bool ignore_launcher = false;
   bool shrink = false;
   std::string shrink_directory = "shrunk";
   double shrink_seconds = 60;
