@@ -137,3 +137,19 @@ def test_an_adapters_function_can_go_to_a_spawned_process(tmp_path: Path) -> Non
     )
     run = judge("--impl", adapter, "--python", sys.executable, "--filter", TINY, "--timeout", 20)
     assert run.statuses == ["pass"]
+
+
+@pytest.mark.parametrize(("kills", "status"), [(7, "crash"), (8, "skipped")])
+def test_a_worker_killed_for_lack_of_memory_is_no_crash(tmp_path, kills, status):
+    variables = pretend_files(tmp_path, {"proc/vmstat": "oom_kill 7"})
+    (tmp_path / "mine.py").write_text(f"""
+import os, pathlib, signal
+ARRAYS = "numpy"
+def topk_select(logits, k):
+    pathlib.Path(__file__).with_name("proc").joinpath("vmstat").write_text("oom_kill {kills}")
+    os.kill(os.getpid(), signal.SIGKILL)
+""")
+    options = ("--impl", tmp_path / "mine.py", "--python", sys.executable, "--filter", TINY)
+    run = judge(*options, env=environment(**variables))
+    assert run.statuses == [status]
+    assert ("lack of memory" in run.cases[0]["reason"]) == (status == "skipped")

@@ -38,6 +38,10 @@ std::string cpu_name() {
   return model;
 }
 
+uint64_t out_of_memory_kills() {
+  return std::strtoull(field_of("/proc/vmstat", "oom_kill").c_str(), nullptr, 10);
+}
+
 void allow_many_open_files() {
   constexpr rlim_t kEnough = 32768;
   rlimit limit{};

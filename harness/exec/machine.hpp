@@ -13,6 +13,9 @@ uint64_t available_memory();
 // What another process like this one would take. Libraries that they would share are left out.
 uint64_t own_memory();
 
+// How many processes the system has killed for lack of memory, its own or a cgroup's.
+uint64_t out_of_memory_kills();
+
 // Each worker costs the supervisor five descriptors, and the usual soft limit is only 1024.
 void allow_many_open_files();
 

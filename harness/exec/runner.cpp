@@ -14,9 +14,9 @@
 namespace moe {
 namespace {
 
-// A tensor can exist at once in the supervisor (for each of two calls), in shared memory, in the
-// worker and on a simulated device.
-constexpr double kCopiesOfEachTensor = 5;
+// A tensor can exist at once in shared memory, on a simulated device, and for each of two calls in
+// the supervisor and in the worker.
+constexpr double kCopiesOfEachTensor = 6;
 
 // Many workers wait for the next case that needs them through at most this many others, none of
 // which may need more than this share of the memory.

@@ -53,9 +53,10 @@ void check_second_call(const Operation& operation, const Job& job, const CaseDat
     // State is to blame only if the same inputs pass in new processes.
     GroupOutcome alone;
     if (job.load_fresh) alone = call_and_judge(operation, inputs, execute, Reuse::kNothing);
-    if (is_failure(alone.status)) {
-      blame(alone, "on the second set of inputs", result);
-      for (Failure failure : alone.verdict.failures()) {
+    if (alone.status != Status::kPass) {
+      const GroupOutcome& failed = is_failure(alone.status) ? alone : second;
+      blame(failed, "on the second set of inputs", result);
+      for (Failure failure : failed.verdict.failures()) {
         failure.message.insert(0, "on the second set of inputs: ");
         verdict.add(failure);
       }

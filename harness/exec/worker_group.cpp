@@ -267,6 +267,7 @@ GroupOutcome WorkerGroup::supervise(Step step) {
   } catch (const WorkerLost& lost) {
     result.status = lost.status;
     result.reason = lost.reason;
+    stop_workers(false);
   } catch (...) {
     stop_workers(false);  // they are in the middle of an exchange
     throw;

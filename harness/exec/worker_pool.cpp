@@ -29,7 +29,8 @@ std::vector<size_t> ranks_from(size_t first, size_t end) {
 }
 
 WorkerLost WorkerLost::dead(size_t rank, size_t world_size, const std::string& how) {
-  return {Status::kCrash, who({rank}, rank < world_size ? world_size : 0) + " " + how};
+  return {how == kKilledForMemory ? Status::kSkipped : Status::kCrash,
+          who({rank}, rank < world_size ? world_size : 0) + " " + how};
 }
 
 WorkerLost WorkerLost::late(const std::vector<size_t>& ranks, size_t world_size, double seconds) {

@@ -149,6 +149,8 @@ std::string WorkerProcess::stop(std::chrono::milliseconds grace) {
   pid_ = 0;
   if (!by_itself) return "stopped answering";
   if (WIFEXITED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
+  if (WTERMSIG(status) == SIGKILL && out_of_memory_kills() > earlier_kills_)
+    return kKilledForMemory;
   return fmt::format("was killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
 }
 

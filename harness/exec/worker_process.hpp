@@ -8,10 +8,14 @@
 
 #include "harness/core/files.hpp"
 #include "harness/exec/deadline.hpp"
+#include "harness/exec/machine.hpp"
 #include "harness/exec/wire.hpp"
 #include "harness/exec/worker_log.hpp"
 
 namespace moe {
+
+// One way for a worker to end, which is the machine's doing.
+inline constexpr const char* kKilledForMemory = "was killed by the system for lack of memory";
 
 // The supervisor's handle on one worker. The worker leads a process group of its own, so that a
 // terminal's Ctrl-C does not reach it and whatever it starts ends with it.
@@ -41,6 +45,7 @@ class WorkerProcess {
   WorkerLog log_;
   std::array<Descriptor, 2> lifeline_;
   pid_t pid_ = 0;
+  uint64_t earlier_kills_ = out_of_memory_kills();
 };
 
 }  // namespace moe
