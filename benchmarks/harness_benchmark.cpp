@@ -3,7 +3,7 @@
 
 #include <cstdlib>
 
-#include "harness/exec/pipeline.hpp"
+#include "harness/supervisor/pipeline.hpp"
 #include "suites/catalog.hpp"
 
 namespace moe {

@@ -5,7 +5,7 @@ function(moe_sources variable)
   set(${variable} ${found} PARENT_SCOPE)
 endfunction()
 
-# Replaces the sources in `variable` by one translation unit a folder. Most of a file's time in the
+# Replaces the sources in `variable` by one translation unit a folder, or with WHOLE by one. Most of a file's time in the
 # compiler and in clang-tidy goes to library headers, so this is what keeps a cold CI run short.
 # Names that are private to a file must therefore differ within a folder. It also lets the host
 # compiler build a .cu file. Clang's analyzer follows the includes of a file named UnifiedSource*.
@@ -14,6 +14,9 @@ function(moe_unify variable extension)
   foreach(source ${${variable}})
     file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR} ${source})
     cmake_path(GET path PARENT_PATH folder)
+    if("WHOLE" IN_LIST ARGN)
+      string(REGEX REPLACE "/.*" "" folder ${folder})
+    endif()
     string(MAKE_C_IDENTIFIER ${folder} unit)
     list(APPEND units ${unit})
     string(APPEND text_of_${unit} "#include \"${path}\"  // NOLINT(bugprone-suspicious-include)\n")

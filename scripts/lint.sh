@@ -8,7 +8,7 @@ cd "$root"
 need_build_packages
 need_packages clang-format-19 clang-tidy-19 shellcheck
 need_venv
-mapfile -t sources < <(find main.cpp include harness reference suites kernels python tests benchmarks examples \
+mapfile -t sources < <(find main.cpp include formats harness reference suites kernels python tests benchmarks examples \
   -regex '.*\.\(c\|h\|cpp\|hpp\|cu\|cuh\)')
 
 if [[ ${1:-} == --fix ]]; then

@@ -1,9 +1,8 @@
-# Each suite's grid.json becomes the string moe::grids::NAME.
-file(GLOB grids CONFIGURE_DEPENDS */grid.json)
+# Each file in grids/ becomes the string moe::grids::NAME.
+file(GLOB grids CONFIGURE_DEPENDS grids/*.json)
 set(definitions "")
 foreach(grid ${grids})
-  cmake_path(GET grid PARENT_PATH folder)
-  cmake_path(GET folder FILENAME suite)
+  cmake_path(GET grid STEM suite)
   file(READ ${grid} text)
   string(APPEND definitions "extern const char* const ${suite} = R\"json(${text})json\";\n")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${grid})

@@ -1,11 +1,11 @@
 #include "suites/catalog.hpp"
 
-#include "suites/batch/split_train.hpp"
-#include "suites/gates/capacity_gate.hpp"
-#include "suites/loss/loss_scaler.hpp"
-#include "suites/scatter/operations.hpp"
-#include "suites/topk/topk_select.hpp"
-#include "suites/train/train.hpp"
+#include "suites/operations/capacity_gate/spec.hpp"
+#include "suites/operations/exchange/spec.hpp"
+#include "suites/operations/loss_scaler/spec.hpp"
+#include "suites/operations/topk_select/spec.hpp"
+#include "suites/operations/train/spec.hpp"
+#include "suites/operations/train/split_equivalence.hpp"
 
 namespace moe {
 

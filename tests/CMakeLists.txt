@@ -2,11 +2,11 @@ find_package(GTest REQUIRED)
 
 # Unit tests sit beside their code.
 set(unit_tests "")
-foreach(layer harness reference suites kernels)
+foreach(layer formats harness reference suites kernels)
   file(GLOB_RECURSE found CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${layer}/*_test.cpp)
   list(APPEND unit_tests ${found})
 endforeach()
-moe_unify(unit_tests cpp)
+moe_unify(unit_tests cpp WHOLE)
 add_executable(unit_tests ${unit_tests})
 target_compile_options(unit_tests PRIVATE -O0)
 target_compile_definitions(unit_tests PRIVATE MOE_PROGRAM="$<TARGET_FILE:moe-conform>")

@@ -131,7 +131,7 @@ def test_cases_selects_as_the_command_does():
     )
     assert [case.name for case in chosen] == names(*options)
     assert {case.operation for case in cases("scatter", operation="combine")} == {"combine"}
-    assert cases(grid=ROOT / "suites/topk/grid.json")[0].name == names("--suite", "topk")[0]
+    assert cases(grid=ROOT / "suites/grids/topk.json")[0].name == names("--suite", "topk")[0]
     for bad in ({"suite": "top"}, {"operation": "topk"}, {"filter": "*nothing*"}, {"seed": -1}):
         with pytest.raises(InputError):
             cases(**bad)

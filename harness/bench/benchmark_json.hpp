@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/report/result.hpp"
+#include "harness/result/result.hpp"
 
 namespace moe {
 

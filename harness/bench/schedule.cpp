@@ -4,8 +4,8 @@
 #include <list>
 
 #include "harness/core/errors.hpp"
+#include "harness/core/machine.hpp"
 #include "harness/core/statistics.hpp"
-#include "harness/exec/machine.hpp"
 
 namespace moe {
 namespace {

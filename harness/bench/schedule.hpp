@@ -2,7 +2,7 @@
 #pragma once
 
 #include "harness/core/interrupt.hpp"
-#include "harness/exec/pipeline.hpp"
+#include "harness/supervisor/pipeline.hpp"
 
 namespace moe {
 

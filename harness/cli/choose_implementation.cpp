@@ -3,13 +3,13 @@
 #include <filesystem>
 
 #include "harness/core/errors.hpp"
+#include "harness/core/machine.hpp"
 #include "harness/core/parallel.hpp"
 #include "harness/core/text.hpp"
-#include "harness/exec/implementation.hpp"
-#include "harness/exec/machine.hpp"
-#include "harness/exec/probe.hpp"
 #include "harness/mpi/launch.hpp"
 #include "harness/report/console.hpp"
+#include "harness/supervisor/probe.hpp"
+#include "harness/worker/implementation.hpp"
 
 namespace moe {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/exec/task.hpp"
+#include "harness/protocol/task.hpp"
 
 namespace moe {
 

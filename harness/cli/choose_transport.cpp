@@ -5,9 +5,9 @@
 #include "harness/cli/choose_implementation.hpp"
 #include "harness/core/errors.hpp"
 #include "harness/core/parallel.hpp"
-#include "harness/exec/probe.hpp"
-#include "harness/ranks/nccl_api.hpp"
 #include "harness/report/console.hpp"
+#include "harness/supervisor/probe.hpp"
+#include "harness/worker/nccl_api.hpp"
 
 namespace moe {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "harness/cli/options.hpp"
-#include "harness/exec/worker_group.hpp"
 #include "harness/mpi/launch.hpp"
+#include "harness/supervisor/worker_group.hpp"
 
 namespace moe {
 

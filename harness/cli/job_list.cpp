@@ -5,8 +5,8 @@
 #include "harness/cli/output_files.hpp"
 #include "harness/core/errors.hpp"
 #include "harness/core/files.hpp"
-#include "harness/exec/implementation.hpp"
 #include "harness/explore/fuzz.hpp"
+#include "harness/worker/implementation.hpp"
 
 namespace moe {
 namespace {

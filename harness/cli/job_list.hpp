@@ -2,8 +2,8 @@
 #pragma once
 
 #include "harness/cli/options.hpp"
-#include "harness/exec/pipeline.hpp"
 #include "harness/report/waivers.hpp"
+#include "harness/supervisor/pipeline.hpp"
 
 namespace moe {
 

@@ -6,7 +6,7 @@
 
 #include "harness/cases/selection.hpp"
 #include "harness/compare/comparison.hpp"
-#include "harness/exec/task.hpp"
+#include "harness/protocol/task.hpp"
 
 namespace moe {
 

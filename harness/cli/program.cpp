@@ -11,9 +11,9 @@
 #include "harness/core/errors.hpp"
 #include "harness/core/files.hpp"
 #include "harness/core/interrupt.hpp"
-#include "harness/exec/plugin_backend.hpp"
-#include "harness/exec/worker.hpp"
 #include "harness/report/console.hpp"
+#include "harness/worker/plugin_backend.hpp"
+#include "harness/worker/worker.hpp"
 
 namespace moe {
 namespace {

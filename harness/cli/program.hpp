@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "harness/cases/operation.hpp"
-#include "harness/exec/implementation.hpp"
+#include "harness/worker/implementation.hpp"
 
 namespace moe {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "harness/cli/options.hpp"
-#include "harness/exec/pipeline.hpp"
+#include "harness/supervisor/pipeline.hpp"
 
 namespace moe {
 

@@ -1,7 +1,7 @@
 // One report from several: the parts of one run, or repeats of it.
 #pragma once
 
-#include "harness/report/result.hpp"
+#include "harness/result/result.hpp"
 
 namespace moe {
 

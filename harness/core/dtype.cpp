@@ -12,28 +12,6 @@
 namespace moe {
 namespace {
 
-constexpr std::array<DTypeInfo, 19> kDTypes{{
-    {DType::kF64, "f64", "F64", MOE_FLOAT, 8},
-    {DType::kF32, "f32", "F32", MOE_FLOAT, 4},
-    {DType::kF16, "f16", "F16", MOE_FLOAT, 2},
-    {DType::kBF16, "bf16", "BF16", MOE_BFLOAT, 2},
-    {DType::kF8E4M3, "f8e4m3", "F8_E4M3", MOE_FLOAT8_E4M3FN, 1},
-    {DType::kF8E5M2, "f8e5m2", "F8_E5M2", MOE_FLOAT8_E5M2, 1},
-    {DType::kI64, "i64", "I64", MOE_INT, 8},
-    {DType::kI32, "i32", "I32", MOE_INT, 4},
-    {DType::kI16, "i16", "I16", MOE_INT, 2},
-    {DType::kI8, "i8", "I8", MOE_INT, 1},
-    {DType::kU64, "u64", "U64", MOE_UINT, 8},
-    {DType::kU32, "u32", "U32", MOE_UINT, 4},
-    {DType::kU16, "u16", "U16", MOE_UINT, 2},
-    {DType::kU8, "u8", "U8", MOE_UINT, 1},
-    {DType::kBool, "bool", "BOOL", MOE_BOOL, 1},
-    {DType::kF8E4M3FNUZ, "f8e4m3fnuz", "F8_E4M3FNUZ", MOE_FLOAT8_E4M3FNUZ, 1},
-    {DType::kF8E5M2FNUZ, "f8e5m2fnuz", "F8_E5M2FNUZ", MOE_FLOAT8_E5M2FNUZ, 1},
-    {DType::kF8E8M0, "f8e8m0", "F8_E8M0", MOE_FLOAT8_E8M0FNU, 1},
-    {DType::kC64, "c64", "C64", MOE_COMPLEX, 8},
-}};
-
 // Calls `action` with a value of the C++ type that stores `dtype`.
 template <class Action>
 auto with_storage(DType dtype, Action action) {
@@ -77,8 +55,6 @@ T load(const std::byte* from) {
 
 }  // namespace
 
-const DTypeInfo& info(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }
-
 bool belongs(DType dtype, DTypeClass wanted) {
   const bool integer = info(dtype).code == MOE_INT || info(dtype).code == MOE_UINT;
   switch (wanted) {
@@ -101,7 +77,8 @@ std::string_view describe(DTypeClass wanted) {
 
 DType parse_dtype(std::string_view name) {
   std::vector<std::string> known;
-  for (const DTypeInfo& entry : kDTypes) {
+  for (const NumberFormat& entry : kNumberFormats) {
+    if (entry.file_name.empty()) continue;
     if (name == entry.name || name == entry.file_name) return entry.dtype;
     known.emplace_back(entry.file_name);
   }
@@ -113,8 +90,9 @@ moe_dtype to_plugin(DType dtype) {
 }
 
 std::optional<DType> from_plugin(moe_dtype dtype) {
-  for (const DTypeInfo& entry : kDTypes) {
-    if (dtype.code == entry.code && dtype.bits == entry.bytes * 8 && dtype.lanes == 1) {
+  for (const NumberFormat& entry : kNumberFormats) {
+    if (entry.file_name.empty()) continue;
+    if (dtype.code == entry.code && dtype.bits == entry.bits && dtype.lanes == 1) {
       return entry.dtype;
     }
   }

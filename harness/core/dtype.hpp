@@ -6,45 +6,14 @@
 #include <span>
 #include <string_view>
 
-#include "moe_conform/plugin.h"
+#include "formats/formats.hpp"
 
 namespace moe {
-
-enum class DType : uint8_t {
-  kF64,
-  kF32,
-  kF16,
-  kBF16,
-  kF8E4M3,
-  kF8E5M2,
-  kI64,
-  kI32,
-  kI16,
-  kI8,
-  kU64,
-  kU32,
-  kU16,
-  kU8,
-  kBool,
-  kF8E4M3FNUZ,
-  kF8E5M2FNUZ,
-  kF8E8M0,
-  kC64
-};
 
 // What a contract accepts for a tensor.
 enum class DTypeClass : uint8_t { kFloat, kInteger, kFlag, kAny };
 
-struct DTypeInfo {
-  DType dtype;
-  std::string_view name;       // in case names and messages
-  std::string_view file_name;  // in safetensors
-  uint8_t code;                // in DLPack
-  uint8_t bytes;
-};
-
-const DTypeInfo& info(DType dtype);
-inline size_t size_of(DType dtype) { return info(dtype).bytes; }
+inline size_t size_of(DType dtype) { return info(dtype).bits / 8; }
 bool belongs(DType dtype, DTypeClass wanted);
 std::string_view describe(DTypeClass wanted);
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/exec/pipeline.hpp"
+#include "harness/supervisor/pipeline.hpp"
 
 namespace moe {
 

@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "harness/exec/worker_pool.hpp"
 #include "harness/mpi/launch.hpp"
+#include "harness/supervisor/worker_pool.hpp"
 
 namespace moe {
 

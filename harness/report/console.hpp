@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <string>
 
-#include "harness/report/result.hpp"
+#include "harness/result/result.hpp"
 
 namespace moe {
 

@@ -1,7 +1,7 @@
 // Whether one set of timings is slower than another. docs/nightly.md explains the statistics.
 #pragma once
 
-#include "harness/report/result.hpp"
+#include "harness/result/result.hpp"
 
 namespace moe {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "harness/report/json_view.hpp"
-#include "harness/report/timing.hpp"
+#include "harness/result/timing.hpp"
 
 namespace moe {
 

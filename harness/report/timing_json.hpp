@@ -1,7 +1,7 @@
 #pragma once
 
 #include "harness/core/json.hpp"
-#include "harness/report/timing.hpp"
+#include "harness/result/timing.hpp"
 
 namespace moe {
 

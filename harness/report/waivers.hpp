@@ -1,7 +1,7 @@
 // Known failures, which a run reports without failing.
 #pragma once
 
-#include "harness/report/result.hpp"
+#include "harness/result/result.hpp"
 
 namespace moe {
 

@@ -34,7 +34,8 @@ enum {
   MOE_FLOAT8_E4M3FNUZ = 11,
   MOE_FLOAT8_E5M2 = 12,
   MOE_FLOAT8_E5M2FNUZ = 13,
-  MOE_FLOAT8_E8M0FNU = 14
+  MOE_FLOAT8_E8M0FNU = 14,
+  MOE_FLOAT4_E2M1FN = 17
 };
 
 typedef struct moe_device {

@@ -3,7 +3,7 @@
 
 #include "kernels/common/reduce.cuh"
 #include "kernels/common/view.cuh"
-#include "kernels/train/scaler.cuh"
+#include "kernels/loss_scaler/scaler.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
 

@@ -1,11 +1,11 @@
 #include "python/native/adapter_backend.hpp"
 
-#include "harness/bench/sampler.hpp"
 #include "harness/core/errors.hpp"
 #include "harness/core/parallel.hpp"
-#include "harness/exec/nccl_library.hpp"
-#include "harness/exec/worker.hpp"
-#include "harness/ranks/staged_carrier.hpp"
+#include "harness/worker/nccl_library.hpp"
+#include "harness/worker/sampler.hpp"
+#include "harness/worker/staged_carrier.hpp"
+#include "harness/worker/worker.hpp"
 #include "python/native/gpu_runtime.hpp"
 #include "python/native/python_call.hpp"
 

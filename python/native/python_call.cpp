@@ -1,8 +1,8 @@
 #include "python/native/python_call.hpp"
 
 #include "harness/core/errors.hpp"
-#include "harness/exec/input_image.hpp"
-#include "harness/exec/plugin_call.hpp"
+#include "harness/worker/input_image.hpp"
+#include "harness/worker/plugin_call.hpp"
 
 namespace moe::python {
 

@@ -1,7 +1,7 @@
 // One rank's call of a Python function. `Call` in _calls.py is the other half.
 #pragma once
 
-#include "harness/exec/task.hpp"
+#include "harness/protocol/task.hpp"
 #include "python/native/conversions.hpp"
 
 namespace moe::python {

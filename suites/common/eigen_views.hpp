@@ -2,7 +2,7 @@
 #pragma once
 
 #include "harness/core/tensor.hpp"
-#include "reference/bounds.hpp"
+#include "reference/bounds/bounds.hpp"
 
 namespace moe {
 

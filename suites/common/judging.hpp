@@ -9,7 +9,7 @@
 #include "harness/cases/case_data.hpp"
 #include "harness/cases/verdict.hpp"
 #include "harness/core/parallel.hpp"
-#include "reference/interval.hpp"
+#include "reference/bounds/interval.hpp"
 
 namespace moe {
 

@@ -1,7 +1,7 @@
 #include "suites/common/memory_budget.hpp"
 
 #include "harness/core/errors.hpp"
-#include "harness/exec/machine.hpp"
+#include "harness/core/machine.hpp"
 
 namespace moe {
 namespace {

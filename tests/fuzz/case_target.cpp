@@ -1,7 +1,7 @@
 // What `check` does with a case file.
 #include "harness/core/errors.hpp"
-#include "harness/exec/pipeline.hpp"
 #include "harness/report/console.hpp"
+#include "harness/supervisor/pipeline.hpp"
 #include "suites/catalog.hpp"
 #include "tests/fuzz/mutate_case.hpp"
 #include "tests/fuzz/scratch.hpp"

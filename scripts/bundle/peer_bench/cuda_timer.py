@@ -1,4 +1,4 @@
-"""Times PyTorch on a GPU as harness/bench/sampler.cpp times ours."""
+"""Times PyTorch on a GPU as harness/worker/sampler.cpp times ours."""
 
 import time
 from functools import partial

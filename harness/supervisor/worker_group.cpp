@@ -1,0 +1,344 @@
+#include "harness/supervisor/worker_group.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/core/errors.hpp"
+#include "harness/core/interrupt.hpp"
+#include "harness/supervisor/rank_run.hpp"
+
+namespace moe {
+namespace {
+
+// Which status speaks for a case whose ranks ended differently.
+int severity(Status status) {
+  constexpr std::array kOrder{Status::kPass, Status::kSkipped, Status::kUnsupported,
+                              Status::kFail, Status::kTimeout, Status::kCrash};
+  return static_cast<int>(std::ranges::find(kOrder, status) - kOrder.begin());
+}
+
+// In rank order, so that the result does not depend on who answered first.
+void combine(std::vector<Outcome>& outcomes, GroupOutcome& result) {
+  for (size_t rank = 0; rank < outcomes.size(); ++rank) {
+    Outcome& outcome = outcomes[rank];
+    const bool several = outcomes.size() > 1;
+    for (Failure& failure : outcome.failures) {
+      if (several) failure.where.insert(failure.where.begin(), {"rank", rank});
+      result.verdict.add(failure);
+    }
+    if (severity(outcome.status) <= severity(result.status)) continue;
+    result.status = outcome.status;
+    result.reason = several && !outcome.reason.empty()
+                        ? fmt::format("rank {}: {}", rank, outcome.reason)
+                        : outcome.reason;
+  }
+}
+
+// When NCCL times out, the ranks to look at are those that did not wait.
+std::string finished_ranks(const std::vector<Outcome>& outcomes) {
+  std::vector<size_t> ranks = ranks_from(0, outcomes.size());
+  std::erase_if(ranks, [&](size_t rank) { return !outcomes[rank].finished(); });
+  return ranks.empty() ? "" : fmt::format("; ranks that had finished: {}", fmt::join(ranks, ", "));
+}
+
+void keep_slowest(const RoundResult& more, RoundResult& slowest) {
+  if (slowest.round.samples.empty()) slowest = more;
+  Round& round = slowest.round;
+  std::ranges::transform(round.samples, more.round.samples, round.samples.begin(),
+                         std::ranges::max);
+  std::vector<int> throttled;
+  std::ranges::set_union(round.throttled, more.round.throttled, std::back_inserter(throttled));
+  round.throttled = throttled;
+}
+
+bool has_run(Status status) { return status != Status::kUnsupported && status != Status::kSkipped; }
+
+void skip(GroupOutcome& result, std::string reason) {
+  result.status = Status::kSkipped;
+  result.reason = std::move(reason);
+}
+
+// An adapter may decline from inside its function. To learn that before many ranks start, rank 0
+// is called with no process group, in a worker that is then thrown away. Any other end of that call
+// says nothing.
+std::optional<std::string> declines_alone(GroupSettings settings, const Task& task) {
+  settings.pool = nullptr;
+  settings.faults = std::make_shared<MachineFaults>();
+  WorkerSet alone(settings);
+  Outcome outcome;
+  try {
+    alone.grow(1);
+    for (const Message& order : {encode(task), Message{Message::Kind::kRun, {}, {}}}) {
+      alone.pool().send(0, order);
+      alone.pool().collect({0}, 1, settings.timeout_seconds, [&](size_t, const Message& message) {
+        outcome = decode_outcome(message);
+      });
+      if (outcome.status != Status::kPass) break;
+    }
+  } catch (const WorkerLost&) {
+    return std::nullopt;
+  } catch (const MachineError&) {
+    return std::nullopt;
+  }
+  return outcome.status == Status::kUnsupported ? std::optional(outcome.reason) : std::nullopt;
+}
+
+}  // namespace
+
+WorkerGroup::WorkerGroup(GroupSettings settings)
+    : settings_(std::move(settings)), workers_(settings_) {}
+
+WorkerGroup::~WorkerGroup() { stop_workers(interrupt_signal() == 0); }
+
+void WorkerGroup::stop_workers(bool gently) {
+  workers_.stop(gently);
+  nccl_shares_gpus_.reset();
+  nccl_world_sizes_.clear();
+  staged_ = false;
+}
+
+void WorkerGroup::replace_workers() {
+  stop_workers(true);
+  workers_.pool().take_logs();
+}
+
+Wiring WorkerGroup::wiring_for(const Operation& operation, const CaseData& data) const {
+  Wiring wiring{Transport::kNone, false, settings_.timeout_seconds, settings_.one_host};
+  const size_t ranks = data.ranks.size();
+  // An adapter's ranks always get a process group.
+  const bool grouped = settings_.worker.is_adapter() && ranks > 1;
+  if (!grouped && !operation.communicates(data)) return wiring;
+  const bool shares_gpu = settings_.placement.shares_gpu(ranks);
+  const bool suits = settings_.has_nccl && !shares_gpu && !settings_.faults->nccl_failure(ranks);
+  wiring.transport = suits || settings_.always_nccl ? Transport::kNccl : settings_.staged;
+  wiring.shares_gpu = settings_.always_nccl && shares_gpu;
+  return wiring;
+}
+
+void WorkerGroup::cancel(const std::vector<size_t>& ranks) {
+  WorkerPool& pool = workers_.pool();
+  for (const size_t rank : ranks) pool.send(rank, {Message::Kind::kCancel, {}, {}});
+  pool.collect(ranks, world_size_, wiring_.timeout_seconds, [](size_t, const Message&) {});
+}
+
+// Returns whether the first `count` ranks have all accepted the case. If not, none keeps it.
+bool WorkerGroup::prepare_ranks(const Operation& operation, const CaseData& data, size_t count,
+                                GroupOutcome& result) {
+  WorkerPool& pool = workers_.pool();
+  std::vector<Outcome> plans(world_size_);
+  std::vector<size_t> ready = ranks_from(0, count);
+  for (const size_t rank : ready)
+    pool.send(rank, encode(make_task(operation, data, rank, wiring_)));
+  pool.collect(ready, world_size_, wiring_.timeout_seconds,
+               [&](size_t rank, const Message& message) { plans[rank] = decode_outcome(message); });
+  // No rank runs unless all do, or it would wait for the one that declined.
+  if (std::erase_if(ready, [&](size_t rank) { return plans[rank].status != Status::kPass; }) == 0) {
+    return true;
+  }
+  cancel(ready);
+  combine(plans, result);
+  return false;
+}
+
+bool WorkerGroup::first_rank_accepts(const Operation& operation, const CaseData& data,
+                                     GroupOutcome& result) {
+  workers_.grow(1);
+  if (!prepare_ranks(operation, data, 1, result)) return false;
+  cancel({0});
+  if (!settings_.worker.is_adapter() || world_size_ <= kFewRanks) return true;
+  const auto reason = declines_alone(settings_, make_task(operation, data, 0, {}));
+  if (!reason) return true;
+  result.status = Status::kUnsupported;
+  result.reason = "rank 0: " + *reason;
+  return false;
+}
+
+bool WorkerGroup::start_ranks(GroupOutcome& result) {
+  const std::optional<WorkerSet::Shortage> shortage = workers_.grow(world_size_, tensor_bytes_);
+  if (!shortage) return true;
+  missing_workers_ = shortage->workers;
+  skip(result, shortage->reason);
+  return false;
+}
+
+// Outside the case's timeout. Returns why the ranks could not meet; their workers are then gone.
+std::optional<std::string> WorkerGroup::connect() {
+  const bool on_nccl = wiring_.transport == Transport::kNccl;
+  // A plug-in's worker keeps its communicators, and an adapter gets a new group for each case.
+  const bool needed = settings_.worker.is_adapter()
+                          ? wiring_.transport != Transport::kNone
+                          : on_nccl && nccl_world_sizes_.insert(world_size_).second;
+  if (!needed) return std::nullopt;
+  if (on_nccl && !nccl_shares_gpus_) nccl_shares_gpus_ = wiring_.shares_gpu;
+  Task task;
+  task.world_size = static_cast<int>(world_size_);
+  task.wiring = wiring_;
+  task.wiring.timeout_seconds =
+      (on_nccl ? loading_seconds : startup_seconds)(wiring_.timeout_seconds);
+  std::vector<Message> orders;
+  for (; task.rank < task.world_size; ++task.rank) {
+    orders.emplace_back(encode(task)).kind = Message::Kind::kConnect;
+  }
+  GroupOutcome result;
+  try {
+    RankRun run(workers_.pool(), std::move(orders), task.wiring, turns_);
+    run.run();
+    if (std::ranges::all_of(run.outcomes(), &Outcome::finished)) return std::nullopt;
+    combine(run.outcomes(), result);
+    if (result.status == Status::kFail) result.reason = result.verdict.failures().front().message;
+  } catch (const WorkerLost& lost) {
+    result.status = lost.status;
+    result.reason = lost.reason;
+  }
+  stop_workers(false);
+  std::string reason = fmt::format("{} cannot start on {} rank{}: {}", on_nccl ? "NCCL" : "Gloo",
+                                   world_size_, world_size_ == 1 ? "" : "s", result.reason);
+  if (on_nccl) settings_.faults->record_nccl({world_size_, reason});
+  // Under `auto` another transport stands in for NCCL, which never promised that ranks can share a
+  // GPU. Gloo skips when PyTorch is not installed.
+  if (on_nccl ? settings_.always_nccl && !wiring_.shares_gpu : is_failure(result.status)) {
+    settings_.faults->record(reason);
+  }
+  return reason;
+}
+
+void WorkerGroup::require_nccl(size_t ranks) {
+  wiring_ = {Transport::kNccl, false, settings_.timeout_seconds, settings_.one_host};
+  world_size_ = ranks;
+  const GroupOutcome outcome = supervise([&](GroupOutcome& result) {
+    if (!start_ranks(result)) return;
+    if (const std::optional<std::string> reason = connect()) skip(result, *reason);
+  });
+  if (outcome.status != Status::kPass) throw MachineError(outcome.reason + "\n" + outcome.log);
+}
+
+void WorkerGroup::prepare(const Operation& operation, const CaseData& data, Purpose purpose,
+                          GroupOutcome& result) {
+  wiring_ = wiring_for(operation, data);
+  world_size_ = data.ranks.size();
+  // Turns differ from case to case, but not with what ran before.
+  turns_ = RandomStream(settings_.worker.seed).fork(world_size_ > 1 ? data.input_digest() : "");
+  const bool on_nccl = wiring_.transport == Transport::kNccl;
+  const auto broken = on_nccl ? settings_.faults->nccl_failure(world_size_) : std::nullopt;
+  // Sharing changes how NCCL reaches peers and how fast it is. A lone, untimed rank meets neither.
+  const bool restarts = on_nccl && (world_size_ > 1 || purpose == Purpose::kTiming) &&
+                        nccl_shares_gpus_ == !wiring_.shares_gpu;
+  const bool starts_more = world_size_ > 1 && (restarts || world_size_ > workers_.size());
+  if ((starts_more || broken) && !first_rank_accepts(operation, data, result)) return;
+  if (broken) return skip(result, *broken);
+  if (restarts) replace_workers();
+  staged_ = start_ranks(result) && prepare_ranks(operation, data, world_size_, result);
+  const std::optional<std::string> unconnected = staged_ ? connect() : std::nullopt;
+  if (!unconnected) return;
+  if (!on_nccl || settings_.always_nccl) return skip(result, *unconnected);
+  workers_.pool().take_logs();
+  prepare(operation, data, purpose, result);  // this time without NCCL
+}
+
+void WorkerGroup::carry_out(std::vector<Message> orders, GroupOutcome& result) {
+  staged_ = orders.front().kind != Message::Kind::kRerun;
+  RankRun run(workers_.pool(), std::move(orders), wiring_, turns_);
+  run.run();
+  std::vector<Outcome>& outcomes = run.outcomes();
+  combine(outcomes, result);
+  if (result.status == Status::kTimeout) result.reason += finished_ranks(outcomes);
+  if (const std::optional<Failure>& broken = run.broken_rule()) {
+    result.verdict.add(*broken);
+    if (!is_failure(result.status)) result.status = Status::kFail;
+  }
+  intact_ = std::ranges::all_of(outcomes, &Outcome::intact);
+  if (!std::ranges::all_of(outcomes, &Outcome::finished)) {
+    if (!intact_) stop_workers(false);  // some are still in the case
+    return;
+  }
+  for (Outcome& outcome : outcomes) {
+    if (outcome.timed) keep_slowest(*outcome.timed, result.timed);
+    result.outputs.push_back(std::move(outcome.outputs));
+  }
+}
+
+template <class Step>
+GroupOutcome WorkerGroup::supervise(Step step) {
+  GroupOutcome result;
+  intact_ = false;
+  try {
+    step(result);
+  } catch (const WorkerLost& lost) {
+    result.status = lost.status;
+    result.reason = lost.reason;
+    stop_workers(false);
+  } catch (...) {
+    stop_workers(false);  // they are in the middle of an exchange
+    throw;
+  }
+  result.transport = wiring_.transport;
+  if (has_run(result.status)) {
+    const Placement& placement = settings_.placement;
+    result.shares_gpu = placement.shares_gpu(world_size_);
+    for (size_t rank = 0; settings_.pool != nullptr && rank < world_size_; ++rank) {
+      result.hosts.push_back(placement.hosts()[placement.site_of(rank).host]);
+    }
+  }
+  if (is_failure(result.status) && !intact_) stop_workers(false);  // their memory may be damaged
+  for (const auto& [rank, log] : workers_.pool().take_logs()) {
+    result.log += world_size_ > 1 ? fmt::format("rank {}:\n{}\n", rank, log) : log;
+  }
+  return result;
+}
+
+GroupOutcome WorkerGroup::run(const Operation& operation, const CaseData& data) {
+  unstage();
+  return supervise([&](GroupOutcome& result) {
+    prepare(operation, data, Purpose::kJudging, result);
+    if (staged_) carry_out({world_size_, {Message::Kind::kRun, {}, {}}}, result);
+  });
+}
+
+GroupOutcome WorkerGroup::stage(const Operation& operation, const CaseData& data) {
+  unstage();
+  return supervise(
+      [&](GroupOutcome& result) { prepare(operation, data, Purpose::kTiming, result); });
+}
+
+GroupOutcome WorkerGroup::time(const RoundRequest& request) {
+  return supervise(
+      [&](GroupOutcome& result) { carry_out({world_size_, encode(request)}, result); });
+}
+
+GroupOutcome WorkerGroup::rerun(const Operation& operation, const CaseData& fresh) {
+  if (!staged_) throw std::logic_error("a rerun needs a staged case");
+  std::vector<Message> orders;
+  for (size_t rank = 0; rank < world_size_; ++rank) {
+    orders.emplace_back(encode(make_task(operation, fresh, rank, wiring_))).kind =
+        Message::Kind::kRerun;
+  }
+  return supervise([&](GroupOutcome& result) { carry_out(std::move(orders), result); });
+}
+
+void WorkerGroup::unstage() {
+  if (!std::exchange(staged_, false)) return;
+  try {
+    supervise([&](GroupOutcome&) { cancel(ranks_from(0, world_size_)); });
+  } catch (const Interrupted&) {
+    return;  // the workers are gone, and the case with them; its result still counts
+  }
+}
+
+Limits WorkerGroup::measure_limits() {
+  Limits limits;
+  supervise([&](GroupOutcome&) {
+    try {
+      workers_.grow(1);
+    } catch (const MachineError&) {
+      return stop_workers(false);  // the cases will say why
+    }
+    workers_.pool().send(0, {Message::Kind::kLimits, {}, {}});
+    workers_.pool().collect(
+        {0}, 1, startup_seconds(settings_.timeout_seconds),
+        [&](size_t, const Message& message) { limits = decode_limits(message); });
+  });
+  return limits;
+}
+
+}  // namespace moe

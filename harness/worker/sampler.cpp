@@ -1,0 +1,209 @@
+#include "harness/worker/sampler.hpp"
+
+#include <benchmark/benchmark.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "harness/core/deadline.hpp"
+#include "harness/core/errors.hpp"
+#include "harness/core/statistics.hpp"
+
+namespace moe {
+namespace {
+
+constexpr double kLeastDelaySeconds = 50e-6;
+constexpr double kMostDelaySeconds = 0.05;
+constexpr double kLeastMicroseconds =
+    1e-4;  // a clock may not tick during a call, but ratios must exist
+
+size_t cache_bytes(const Device& device) {
+  if (device.info().cache_bytes > 0) return device.info().cache_bytes;
+  return std::max<long>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1L << 20U);
+}
+
+class CpuTimeReporter : public benchmark::BenchmarkReporter {
+ public:
+  bool ReportContext(const Context&) override { return true; }
+  void ReportRuns(const std::vector<Run>& runs) override {
+    seconds = runs.front().cpu_accumulated_time;
+  }
+
+  double seconds = 0;
+};
+
+// Google Benchmark calls `sample`, which returns seconds, `iterations` times. Returns their CPU
+// time.
+double drive(int iterations, const std::function<double()>& sample) {
+  std::exception_ptr error;  // none may pass through the library
+  const std::function<double()> guarded = [&] {
+    try {
+      if (!error) return sample();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    return 0.0;
+  };
+  const auto body = [&](benchmark::State& state) {
+    for ([[maybe_unused]] const auto iteration : state) state.SetIterationTime(guarded());
+  };
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns it
+  benchmark::RegisterBenchmark("round", body)->UseManualTime()->Iterations(iterations);
+  CpuTimeReporter reporter;
+  benchmark::RunSpecifiedBenchmarks(&reporter, "round");
+  benchmark::ClearRegisteredBenchmarks();
+  if (error) std::rethrow_exception(error);
+  return reporter.seconds;
+}
+
+}  // namespace
+
+Sampler::Sampler(const Device& device) : device_(device), timer_(device.runtime().timer) {}
+
+Sampler::~Sampler() {
+  for (const auto& entry : graphs_) {
+    if (entry.second != nullptr) timer_->release_graph(entry.second);
+  }
+}
+
+// A failed capture leaves an error in the plug-in's own CUDA runtime, which is linked statically
+// and out of reach from here. So the worker gives up, and a new one times the work without a graph.
+void* Sampler::capture(const Workload& work, int calls) const {
+  if (timer_->begin_capture(device_.stream()) != nullptr) return nullptr;
+  bool complete = true;
+  try {
+    for (int call = 0; call < calls; ++call) work.enqueue();
+  } catch (const std::runtime_error&) {
+    complete = false;
+  }
+  void* graph = nullptr;
+  if (timer_->end_capture(device_.stream(), &graph) == nullptr) {
+    if (complete) return graph;
+    timer_->release_graph(graph);
+  }
+  throw MachineError("it could not be captured in a graph");
+}
+
+void* Sampler::graph_of(const Workload& work, int calls) {
+  if (timer_ == nullptr || work.waits_inside || work.line_up) return nullptr;
+  if (graphs_.empty()) {
+    work.enqueue();  // kernels load at their first launch, which must not be inside a capture
+    work.wait();
+  }
+  const auto [entry, is_new] = graphs_.emplace(calls, nullptr);
+  if (is_new) entry->second = capture(work, calls);
+  return entry->second;
+}
+
+void Sampler::flush_cache() {
+  const size_t bytes = 2 * cache_bytes(device_);
+  if (!flushed_)
+    flushed_ = std::make_unique<GuardedBuffer>(device_, "the cache flush", bytes, false);
+  device_.fill(flushed_->data(), std::byte{++flushes_}, bytes);
+}
+
+Sampler::Sample Sampler::sample(const Workload& work, const RoundRequest& request, void* graph,
+                                double delay_seconds) {
+  void* stream = device_.stream();
+  if (request.cold) flush_cache();
+  const auto began = Clock::now();
+  if (delay_seconds > 0) check_device(timer_->delay(delay_seconds, stream));
+  // Or the first rank to start would be timed waiting for the others.
+  if (work.line_up) work.line_up();
+  if (timer_ != nullptr) {
+    check_device(timer_->mark(MOE_MARK_START, stream));
+  } else {
+    work.wait();
+  }
+  const auto start = Clock::now();
+  if (timer_ != nullptr && graph != nullptr) check_device(timer_->launch_graph(graph, stream));
+  for (int call = 0; graph == nullptr && call < request.calls; ++call) work.enqueue();
+  const auto is_busy = device_.runtime().is_busy;
+  Sample result{
+      0, 0, graph != nullptr || delay_seconds == 0 || is_busy == nullptr || is_busy(stream) != 0};
+  if (timer_ != nullptr) {
+    check_device(timer_->mark(MOE_MARK_STOP, stream));
+    result.host_seconds = seconds_since(began);
+  }
+  work.wait();
+  result.seconds = seconds_since(start);
+  if (timer_ != nullptr) check_device(timer_->elapsed(&result.seconds));
+  return result;
+}
+
+WorkCount Sampler::work_so_far() const {
+  WorkCount count;
+  if (timer_ != nullptr && timer_->count_work != nullptr) {
+    timer_->count_work(&count.launches, &count.warp_collectives);
+  }
+  return count;
+}
+
+RoundResult Sampler::run_round(const Workload& work, const RoundRequest& request) {
+  void* graph = request.may_capture ? graph_of(work, request.calls) : nullptr;
+  RoundResult result;
+  result.by_events = timer_ != nullptr;
+
+  // This one refills the cache, and shows how long a delay must be to outlast the host.
+  const WorkCount before = work_so_far();
+  const double host_seconds = sample(work, request, graph, 0).host_seconds;
+  const bool delays = timer_ != nullptr && !work.waits_inside;
+  const double delay =
+      delays ? std::clamp(3 * host_seconds, kLeastDelaySeconds, kMostDelaySeconds) : 0;
+  const WorkCount after = work_so_far();
+  result.work = {(after.launches - before.launches) / request.calls,
+                 (after.warp_collectives - before.warp_collectives) / request.calls};
+
+  Round& round = result.round;
+  round.calls = request.calls;
+  int queued_ahead = 0;
+  const double cpu_seconds = drive(request.samples, [&] {
+    const Sample taken = sample(work, request, graph, delay);
+    const double seconds = taken.seconds;
+    queued_ahead += delays && taken.queued_ahead ? 1 : 0;
+    if (timer_ != nullptr && timer_->is_throttled != nullptr && timer_->is_throttled() != 0) {
+      round.throttled.push_back(static_cast<int>(round.samples.size()));
+    }
+    round.samples.push_back(std::max(seconds * 1e6 / request.calls, kLeastMicroseconds));
+    return seconds;
+  });
+  result.launch = graph != nullptr                     ? "graph"
+                  : 2 * queued_ahead > request.samples ? "blocked"
+                                                       : "plain";
+  round.cpu_us = cpu_seconds * 1e6 / request.calls / request.samples;
+  return result;
+}
+
+void Sampler::replay(const Workload& work) {
+  void* graph = graphs_.empty() ? nullptr : graphs_.rbegin()->second;
+  if (graph == nullptr) return work.enqueue();
+  check_device(timer_->launch_graph(graph, device_.stream()));
+}
+
+Limits measure_limits(const Device& device) {
+  const moe_timer* timer = device.runtime().timer;
+  if (timer == nullptr && device.runtime().allocate != host_runtime().allocate) return {};
+  const auto time = [&](std::function<void()> enqueue, const RoundRequest& request) {
+    const Workload work{std::move(enqueue), [&] { device.synchronize(); }};
+    return median(Sampler(device).run_round(work, request).round.samples);
+  };
+  const auto launch_empty = [&] {
+    if (timer != nullptr) check_device(timer->launch_empty(device.stream()));
+  };
+  // Far past the cache, so that this is the memory's speed.
+  const size_t bytes = 16 * cache_bytes(device);
+  const GuardedBuffer from(device, "the copy's source", bytes, false);
+  const GuardedBuffer to(device, "the copy's target", bytes, false);
+  device.fill(from.data(), std::byte{1}, bytes);
+  const auto copy = [&] {
+    if (timer == nullptr) return static_cast<void>(std::memcpy(to.data(), from.data(), bytes));
+    check_device(timer->copy_on_device(to.data(), from.data(), bytes, device.stream()));
+  };
+  Limits limits;
+  limits.copy_gb_per_s = {gb_per_s(2 * static_cast<double>(bytes), time(copy, {false, 7, 1}))};
+  limits.empty_launch_us[kWarm] = {time(launch_empty, {false, 15, kMostCalls})};
+  limits.empty_launch_us[kCold] = {time(launch_empty, {true, 15, 1})};
+  return limits;
+}
+
+}  // namespace moe

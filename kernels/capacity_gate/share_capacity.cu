@@ -1,0 +1,34 @@
+// One budget for all ranks: requests go to each expert's owner, and grants come back. Both have a
+// fixed size, so the host never waits.
+#include "kernels/capacity_gate/gate.cuh"
+#include "kernels/common/peers.cuh"
+
+namespace moe::kernels::MOE_BACKEND {
+namespace {
+
+constexpr int kGrantThreads = 64;
+
+// A thread a local expert turns its requests into grants, serving lower ranks first.
+__global__ void grant_requests(int32_t* requests, int ranks, int local_experts, int64_t capacity) {
+  const int64_t expert = global_thread();
+  if (expert >= local_experts) return;
+  int64_t left = capacity;
+  for (int rank = 0; rank < ranks; ++rank) {
+    int32_t& routes = requests[int64_t{rank} * local_experts + expert];
+    if (routes > left) routes = static_cast<int32_t>(left);
+    left -= routes;
+  }
+}
+
+}  // namespace
+
+void share_capacity(const moe_call& call, const Gate& gate, const Admission& admission) {
+  const Peers peers(call);
+  const int local_experts = gate.experts / call.world_size;
+  peers.all_to_all(admission.order.totals, admission.requests, local_experts);
+  launch(call.stream, {divide_up(local_experts, kGrantThreads), kGrantThreads}, grant_requests,
+         admission.requests, call.world_size, local_experts, gate.capacity);
+  peers.all_to_all(admission.requests, admission.quotas, local_experts);
+}
+
+}  // namespace moe::kernels::MOE_BACKEND

@@ -1,0 +1,47 @@
+#include "kernels/common/thread_row.cuh"
+#include "kernels/topk_select/topk.cuh"
+
+namespace moe::kernels::MOE_BACKEND {
+namespace {
+
+__global__ void __launch_bounds__(kThreadRowsPerBlock, kLeastThreadRowBlocks)
+    topk_in_thread(const Topk p) {
+  const int64_t token = global_thread();
+  if (token >= p.tokens) return;
+
+  float scores[kMaxThreadColumns];
+#pragma unroll
+  for (int e = 0; e < kMaxThreadColumns; ++e) scores[e] = e < p.experts ? p.z(token, e) : -INFINITY;
+  const Softmax softmax = p.scoring == Scoring::kSoftmax ? thread_softmax(scores) : Softmax();
+  unsigned keys[kMaxThreadColumns] = {};
+#pragma unroll
+  for (int e = 0; e < kMaxThreadColumns; ++e) {
+    if (e >= p.experts) continue;
+    scores[e] = p.score(scores[e], softmax);
+    keys[e] = to_ordered(scores[e] + (p.bias.present ? load_real(p.bias, 0, e) : 0.0F));
+  }
+
+  int slots[kMaxThreadColumns];
+  thread_places(keys, slots);
+  float sum = 0;
+#pragma unroll
+  for (int e = 0; e < kMaxThreadColumns; ++e) sum += slots[e] < p.k ? scores[e] : 0.0F;
+#pragma unroll
+  for (int e = 0; e < kMaxThreadColumns; ++e) {
+    if (slots[e] >= p.k) continue;
+    p.ids[token * p.k + slots[e]] = e;
+    p.weights[token * p.k + slots[e]] = p.weight(scores[e], sum);
+  }
+}
+
+}  // namespace
+
+bool fits_in_thread(const Topk& problem) {
+  return suits_thread_rows(problem.tokens, problem.experts) && !problem.limits_groups();
+}
+
+void launch_topk_in_thread(void* stream, const Topk& problem) {
+  launch(stream, thread_row_launch(problem.tokens), topk_in_thread, problem);
+}
+
+}  // namespace moe::kernels::MOE_BACKEND

@@ -1,0 +1,60 @@
+// Follows one rank's outputs from step to step, and says at each what is legal from there.
+#pragma once
+
+#include "suites/operations/train/problem.hpp"
+
+namespace moe::train {
+
+using Values = std::vector<reference::Bounded>;
+using Parameters = std::vector<reference::Parameter>;
+
+// The reference's view of one step, from the implementation's own previous weights.
+struct Step {
+  int64_t index;
+  reference::Bounded scale;
+  reference::Batch batch;
+  reference::Row shares;
+  reference::ForwardPass forward;
+  reference::Gradient gradient;
+
+  // The sum of the losses of one output's counted rows in a micro-batch, and their number.
+  struct Losses {
+    reference::Bounded sum;
+    int64_t count = 0;
+    bool may_be_infinite = false;
+    reference::ForwardPass::Range range{};  // the worst of the rows'
+  };
+  Losses losses(const MicroBatch& part, int64_t output) const;
+};
+
+// The names of the outputs that a parameter has, with its members.
+inline constexpr std::array<std::pair<const char*, reference::Bounded reference::Parameter::*>, 3>
+    kStateOutputs{{{"weights", &reference::Parameter::weight},
+                   {"velocity", &reference::Parameter::velocity},
+                   {"variance", &reference::Parameter::variance}}};
+
+class Course {
+ public:
+  Course(const Problem& problem, size_t rank);
+
+  Step evaluate(int64_t step, const reference::Bounded& scale) const;
+
+  // What the optimizer received, by the implementation's own account.
+  Values own_gradient(int64_t step) const;
+
+  const Parameters& state() const { return state_; }
+  Parameters updated(const Step& step, const Values& gradient) const;
+
+  // Takes the step's own outputs as the state. Those that it lacks are carried as `legal`.
+  void advance(int64_t step, bool skipped, Parameters legal);
+
+ private:
+  Values own_values(const Tensor& tensor, int64_t step) const;
+
+  const Problem& problem_;
+  size_t rank_;
+  Parameters state_;
+  int64_t applied_ = 0;
+};
+
+}  // namespace moe::train
