@@ -20,7 +20,7 @@ if(MOE_HAVE_CUDA AND MOE_NCCL_INCLUDE)
 endif()
 
 moe_sources(plugin_sources plugin/*.cpp)
-moe_unify(plugin_sources cpp)
+moe_unify(plugin_sources cpp WHOLE)
 add_library(variants MODULE ${plugin_sources})
 
 add_library(host_topk MODULE ${PROJECT_SOURCE_DIR}/examples/host_topk.c)

@@ -22,6 +22,8 @@ def route(logits, k):
 
 def misbehave(logits, outputs):
     match VARIANT:
+        case "plain":
+            pass
         case "raises":
             raise ValueError("bad \udcff news")
         case "declines":
@@ -42,6 +44,8 @@ def misbehave(logits, outputs):
             outputs["weights"] *= 2
         case "remembers":
             return remembered.setdefault(id(logits), outputs)
+        case _:
+            raise LookupError(f"no variant is named '{VARIANT}'")
     return outputs
 
 

@@ -1,76 +1,37 @@
-// A host plug-in for the tests. MOE_TEST_VARIANT names the implementation that it plays: a legal
-// one, or one with a fault that has shipped. It shares no code with the kernels or the references.
+// A host plug-in for the tests. It shares no code with the kernels or the references.
+//
+// Each operation has a folder. Its legal.hpp divides a legal implementation into `Steps`, a struct
+// of functions, of which there are two objects: `steps`, which the implementation calls, and
+// `legal`, which never changes. A variant replaces some of `steps` as the library is loaded:
+//
+//   // The noise multiplies the logit.
+//   VARIANT(noise_multiplied) {
+//     steps.add_noise = [](float logit, float noise) { return logit * noise; };
+//   }
+//
+// It may instead tamper with the call, through common/tamper.hpp. Every variant needs a test, which
+// tests/test_variants.py checks.
 #pragma once
 
-#include <cstdint>
-#include <random>
+#include <functional>
 #include <string>
-#include <string_view>
-#include <vector>
-
-#include "moe_conform/plugin.h"
 
 namespace variants {
 
-const std::string& variant_name();
-// `slower_OPERATION` plays `plain`.
-bool plays(std::string_view variant);
-// Whether this variant gives the optional output. Most give none, so that no such output is what
-// catches a fault.
-bool gives_optional(std::string_view output);
-
-// A tensor of any dtype and strides, by row and column. A vector is one row.
-class Table {
- public:
-  explicit Table(const moe_tensor* tensor) : tensor_(tensor) {}
-
-  explicit operator bool() const { return tensor_ != nullptr; }
-  int64_t extent(int dimension) const { return tensor_->shape[dimension]; }
-
-  double get(int64_t row, int64_t column) const;
-  float single(int64_t row, int64_t column) const { return static_cast<float>(get(row, column)); }
-  void set(int64_t row, int64_t column, double value) const;
-  std::vector<char> row_bytes(int64_t first, int64_t count) const;  // packed
-
- private:
-  char* address(int64_t row, int64_t column) const;
-
-  const moe_tensor* tensor_;
+// An object of this type registers a variant.
+struct Variant {
+  Variant(const std::string& name, std::function<void()> replace_steps);
 };
 
-// f32 arithmetic. The variant `low_precision` rounds each step to the attribute `compute`.
-class Arithmetic {
- public:
-  explicit Arithmetic(const moe_call& call);
-  explicit Arithmetic(const char* format) : format_(format) {}
-
-  float round(float value) const;
-  float exp(float value) const;
-  std::vector<float> softmax(const std::vector<float>& logits) const;
-  float log_sum_exp(const std::vector<float>& logits) const;
-
- private:
-  std::string_view format_;
-};
-
-// Indices by descending key. Ties go to the lower index if `keep_order`, else as the variant likes.
-std::vector<int> rank_by(const std::vector<float>& keys, bool keep_order, std::mt19937& random);
-
-// Of `run`, since `prepare`.
-extern int earlier_calls;
-
-int run_topk_select(const moe_call& call);
-int run_capacity_gate(const moe_call& call);
-int run_permute(const moe_call& call);
-int run_combine(const moe_call& call);
-int run_exchange(const moe_call& call);
-
-int run_loss_scaler(const moe_call& call);
-void prepare_train(moe_call& call);
-int run_train(const moe_call& call);
-bool sum_over_ranks(const moe_call& call, std::vector<int64_t>& values);
-
-// Null unless MOE_TEST_GPUS gives a number of them.
-const moe_runtime* pretend_gpu();
+// Throws unless exactly one variant has the name.
+void apply_variant(const std::string& name);
 
 }  // namespace variants
+
+#define VARIANT(name)                             \
+  void name();                                    \
+  const Variant name##_registration(#name, name); \
+  void name()
+
+// The names of all variants, one a line.
+extern "C" const char* moe_test_variant_names();

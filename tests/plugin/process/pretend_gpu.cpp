@@ -1,8 +1,5 @@
-// Host memory that calls itself a GPU, so that the harness will drive the stand-in NCCL. Its stream
-// is an int: the number of transfers that the stand-in says are still running.
-//
-// A process sees $MOE_TEST_GPUS of them, from $MOE_TEST_FIRST_GPU on. Each has $MOE_TEST_GPU_MIB,
-// of which every process that has it open takes 100.
+#include "tests/plugin/process/pretend_gpu.hpp"
+
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,10 +7,9 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <string>
 
-#include "tests/plugin/variant.hpp"
-
-namespace variants {
+namespace variants::pretend_gpu {
 namespace {
 
 int number_from(const char* variable, int otherwise) {
@@ -28,19 +24,18 @@ std::string list_of_users() {
   return folder != nullptr ? folder + ("/gpu" + std::to_string(opened_gpu)) : "/dev/null";
 }
 
-const char* open_pretend_gpu(const moe_runtime_options* options, moe_device_info* info) {
-  (void)std::snprintf(info->name, sizeof(info->name), "Pretend GPU");
-  info->count = number_from("MOE_TEST_GPUS", 0);
-  if (info->count == 0) return "no GPU is visible";
-  opened_gpu = number_from("MOE_TEST_FIRST_GPU", 0) + options->device % info->count;
+const char* open_gpu(const moe_runtime_options& options, moe_device_info& info) {
+  (void)std::snprintf(info.name, sizeof(info.name), "Pretend GPU");
+  info.count = number_from("MOE_TEST_GPUS", 0);
+  if (info.count == 0) return "no GPU is visible";
+  opened_gpu = number_from("MOE_TEST_FIRST_GPU", 0) + options.device % info.count;
   // The stand-in tells by this which ranks share a GPU.
   setenv("MOE_TEST_OPENED_GPU", std::to_string(opened_gpu).c_str(), 1);
   std::ofstream(list_of_users(), std::ios::app) << std::to_string(getpid()) + "\n";
-  if (plays("second_gpu_lost") && opened_gpu == 1) return "it has fallen off the bus";
-  return plays("exclusive_gpu") && options->device >= info->count ? "it is busy" : nullptr;
+  return nullptr;
 }
 
-uint64_t pretend_free_memory() {
+uint64_t free_memory() {
   int64_t mebibytes = number_from("MOE_TEST_GPU_MIB", 80000);
   std::ifstream users(list_of_users());
   for (std::string pid; users >> pid;) {
@@ -51,20 +46,25 @@ uint64_t pretend_free_memory() {
 
 }  // namespace
 
-const moe_runtime* pretend_gpu() {
+constexpr Steps legal{.open = open_gpu};
+Steps steps = legal;
+
+int opened() { return opened_gpu; }
+
+const moe_runtime* runtime() {
   if (std::getenv("MOE_TEST_GPUS") == nullptr) return nullptr;
   static int running = 0;
   static const auto copy = [](void* to, const void* from, size_t bytes, void*) -> const char* {
     std::memcpy(to, from, bytes);
     return nullptr;
   };
-  static const moe_runtime runtime{
+  static const moe_runtime table{
       .struct_size = sizeof(moe_runtime),
       .simulated = 0,
       .open = [](const moe_runtime_options* options, moe_device_info* info,
                  void** stream) -> const char* {
         *stream = &running;
-        return open_pretend_gpu(options, info);
+        return steps.open(*options, *info);
       },
       .allocate = [](size_t bytes) { return std::aligned_alloc(256, (bytes + 255) / 256 * 256); },
       .release = [](void* memory) { std::free(memory); },
@@ -84,10 +84,10 @@ const moe_runtime* pretend_gpu() {
         (void)std::snprintf(text, size, "GPU-%d", number_from("MOE_TEST_FIRST_GPU", 0) + device);
         return nullptr;
       },
-      .free_memory = pretend_free_memory,
+      .free_memory = free_memory,
       .hold_default_stream = nullptr,
   };
-  return &runtime;
+  return &table;
 }
 
-}  // namespace variants
+}  // namespace variants::pretend_gpu

@@ -1,0 +1,25 @@
+// Faults of the pretend GPU.
+#include "tests/plugin/process/pretend_gpu.hpp"
+#include "tests/plugin/variant.hpp"
+
+namespace variants::pretend_gpu {
+namespace {
+
+// GPU 1 cannot be opened.
+VARIANT(second_gpu_lost) {
+  steps.open = [](const moe_runtime_options& options, moe_device_info& info) {
+    if (const char* error = legal.open(options, info)) return error;
+    return opened() == 1 ? "it has fallen off the bus" : nullptr;
+  };
+}
+
+// Two processes cannot share a GPU.
+VARIANT(exclusive_gpu) {
+  steps.open = [](const moe_runtime_options& options, moe_device_info& info) {
+    if (const char* error = legal.open(options, info)) return error;
+    return options.device >= info.count ? "it is busy" : nullptr;
+  };
+}
+
+}  // namespace
+}  // namespace variants::pretend_gpu

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "tests/plugin/common/arithmetic.hpp"
+
+namespace variants::topk_select {
+
+struct Problem {
+  const moe_call& call;
+  Arithmetic math = working_arithmetic(format_attribute(call, "compute"));
+  Table logits = input(call, "logits");
+  Table bias = input(call, "bias");
+  int64_t tokens = logits.extent(0);
+  int experts = static_cast<int>(logits.extent(1));
+  int k = static_cast<int>(moe_integer(&call, "k", 0));
+
+  bool is(const char* attribute, const char* value) const {
+    return moe_is(&call, attribute, value) != 0;
+  }
+  float bias_of(int expert) const { return bias ? math.round(bias.get_float(0, expert)) : 0; }
+};
+
+struct Token {
+  int64_t index;
+  Floats scores;
+  Floats keys;  // the scores plus the bias
+};
+
+// For each expert, whether its group is among the best.
+using Allowed = std::vector<bool>;
+
+struct Steps {
+  void (*route_all)(const Problem&);
+  float (*sigmoid)(const Problem&, float logit);
+  // The token's experts, slot by slot. It calls the next two.
+  Indices (*select)(const Problem&, const Token&);
+  Indices (*top_k)(const Problem&, const Floats& keys, const Allowed& allowed);
+  void (*arrange)(const Problem&, Indices& best_first);
+  // Before they are renormalised and scaled.
+  Floats (*weights)(const Problem&, const Token&, const Indices& ids);
+  // Added to the sum by which the weights are renormalised.
+  float (*epsilon)(const Problem&);
+};
+extern const Steps legal;
+extern Steps steps;
+
+void run(const moe_call& call);
+
+}  // namespace variants::topk_select
