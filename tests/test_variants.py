@@ -1,10 +1,13 @@
 """The quick level passes every legal implementation, and catches every wrong one."""
 
+import ctypes
 import subprocess
 
 import pytest
 from axes import OPERATIONS, axes_of, features
 from support import ROOT, VARIANTS, call, environment, judge, names, play
+
+LEGAL = ["plain", "other_ties", "shuffled", "low_precision", "lean"]
 
 # The variant, its suite, the rule that must catch it, and the only features that it may take.
 MUTANTS = [
@@ -74,7 +77,7 @@ MUTANTS = [
 ]
 
 
-@pytest.mark.parametrize("variant", ["plain", "other_ties", "shuffled", "low_precision", "lean"])
+@pytest.mark.parametrize("variant", LEGAL)
 def test_a_legal_implementation_passes_every_case(variant):
     run = play(variant)
     assert [case for case in run.cases if case["status"] != "pass"] == []
@@ -107,37 +110,38 @@ def has_power_of_two_experts(axes):
     return int(axes["experts"]).bit_count() == 1
 
 
-@pytest.mark.parametrize(
-    ("variant", "suite", "rule", "supported", "takes"),
-    [
-        (
-            "weights_lost_in_the_bias",
-            "topk",
-            "weights",
-            "scoring bias renormalize scale groups top_groups",
-            lambda axes: axes.get("scoring") == "sigmoid" and {"bias", "groups"} <= set(axes),
-        ),
-        (
-            "padding_beats_nan",
-            "topk",
-            "ids_in_range",
-            "scoring",
-            lambda axes: has_power_of_two_experts(axes) and is_small(axes),
-        ),
-        (
-            "sorts_13000_tokens",
-            "scatter",
-            "route_of_row",
-            "align",
-            lambda axes: "align" in axes and "hidden" not in axes,
-        ),
-        ("returns_without_rows", "scatter", "y", "", lambda axes: axes.get("op") == "combine"),
-        ("mean_of_nothing", "loss", "losses", "", is_small),
-        ("sample_index_of_16_bits", "loss", "gradient", "", lambda axes: "op" not in axes),
-        ("peer_mask_of_32_bits", "scatter", "communication", "ranks", is_small),
-        ("reuses_counts", "scatter", "second_call", "ranks", lambda axes: axes.get("ranks") == "2"),
-    ],
-)
+# As MUTANTS, and then which shapes the implementation takes.
+MUTANTS_WITH_SHAPES = [
+    (
+        "weights_lost_in_the_bias",
+        "topk",
+        "weights",
+        "scoring bias renormalize scale groups top_groups",
+        lambda axes: axes.get("scoring") == "sigmoid" and {"bias", "groups"} <= set(axes),
+    ),
+    (
+        "padding_beats_nan",
+        "topk",
+        "ids_in_range",
+        "scoring",
+        lambda axes: has_power_of_two_experts(axes) and is_small(axes),
+    ),
+    (
+        "sorts_13000_tokens",
+        "scatter",
+        "route_of_row",
+        "align",
+        lambda axes: "align" in axes and "hidden" not in axes,
+    ),
+    ("returns_without_rows", "scatter", "y", "", lambda axes: axes.get("op") == "combine"),
+    ("mean_of_nothing", "loss", "losses", "", is_small),
+    ("sample_index_of_16_bits", "loss", "gradient", "", lambda axes: "op" not in axes),
+    ("peer_mask_of_32_bits", "scatter", "communication", "ranks", is_small),
+    ("reuses_counts", "scatter", "second_call", "ranks", lambda axes: axes.get("ranks") == "2"),
+]
+
+
+@pytest.mark.parametrize(("variant", "suite", "rule", "supported", "takes"), MUTANTS_WITH_SHAPES)
 def test_a_mutant_is_caught_in_the_shapes_it_takes(variant, suite, rule, supported, takes):
     run = play_with_features(variant, supported, "--suite", suite, takes=takes)
     assert rule in run.rules
@@ -170,9 +174,10 @@ def test_a_fused_exp2_fails_only_on_huge_logits():
     assert f"All {failed} failures of topk_select have input=huge\n" in run.out
 
 
-@pytest.mark.parametrize("epsilon", ["1e-6", "1e-9"])
-def test_a_guard_against_zero_over_zero_is_suggested_and_can_be_declared(epsilon):
-    variant = f"epsilon_of_{epsilon}"
+@pytest.mark.parametrize(
+    ("variant", "epsilon"), [("epsilon_of_1e-6", "1e-6"), ("epsilon_of_1e-9", "1e-9")]
+)
+def test_a_guard_against_zero_over_zero_is_suggested_and_can_be_declared(variant, epsilon):
     cases = names("--filter", "topk/*renormalize=true*")
     failed = [
         case for case in play(variant, *(f"--filter={name}" for name in cases)).cases
@@ -242,3 +247,43 @@ def test_a_run_that_judges_nothing_is_an_error():
     assert run.code == 2
     assert "not today" in run.out
     assert "nothing was judged" in run.err
+
+
+def test_an_unknown_variant_is_an_error():
+    run = call("--impl", VARIANTS, env=environment("plane"))
+    assert run.code == 3
+    assert "no variant is named 'plane'" in run.err
+
+
+# The variants that are in none of the tables above, by the file that tests them.
+OTHER_VARIANTS = {
+    "test_variants.py": """work_on_grid_y launches_empty_grid tanh_sigmoid fused_exp2
+        epsilon_of_1e-6 epsilon_of_1e-9 declines""",
+    "test_bench.py": "remembers crashes_when_repeated slow_rank",
+    "test_ci_conventions.py": "flaky",
+    "test_nccl.py": "exclusive_gpu second_gpu_lost",
+    "test_ranks.py": """ungrouped sends_half skips_empty_sends in_place waits_inside_group
+        leaves_group_open rank_dies rank_stalls rank_declines one_mailbox two_mailboxes""",
+    "test_second_call.py": "skips_second_call crashes_in_second_call",
+    "test_shrink.py": "misroutes_a_marked_token",
+    "test_supervision.py": """crashes exits hangs writes_nothing writes_past_output
+        writes_before_output writes_past_workspace changes_input float_ids future_abi needs_gpu""",
+    "test_training.py": "wrong_when_unsplit",
+}
+
+
+def registered_variants():
+    library = ctypes.CDLL(VARIANTS)
+    library.moe_test_variant_names.restype = ctypes.c_char_p
+    return library.moe_test_variant_names().decode().split()
+
+
+def test_the_registered_variants_are_exactly_those_that_are_tested():
+    tested = {*LEGAL, *(row[0] for row in MUTANTS + MUTANTS_WITH_SHAPES)}
+    for file, listed in OTHER_VARIANTS.items():
+        source = (ROOT / "tests" / file).read_text().partition("OTHER_VARIANTS")[0]
+        assert [name for name in listed.split() if f'"{name}"' not in source] == [], file
+        tested.update(listed.split())
+    # One definition makes them all, for test_bench.py and benchmarks/gate_trial.py.
+    tested.update(f"slower_{operation}" for operation in OPERATIONS)
+    assert registered_variants() == sorted(tested)

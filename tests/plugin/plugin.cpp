@@ -60,7 +60,8 @@ const moe_plugin* moe_conform_plugin() {
     static const moe_plugin plugin = variants::make_plugin();
     return &plugin;
   } catch (const std::exception& error) {
+    // The harness shows what a worker printed only if the worker ends.
     (void)std::fprintf(stderr, "%s\n", error.what());
-    return nullptr;
+    std::exit(EXIT_FAILURE);
   }
 }
