@@ -6,6 +6,7 @@ option(MOE_MPI "Build the MPI transport, if there is an MPI" ON)
 option(MOE_TESTS "Build the tests" ON)
 option(MOE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(MOE_FUZZ "Build the readers' fuzzer with libFuzzer, which needs Clang" OFF)
+option(MOE_UNITY "Compile each folder as one translation unit" ON)
 option(MOE_WERROR "Make warnings errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -60,6 +61,8 @@ target_link_libraries(moe-conform PRIVATE moe_suites moe_kernels_simulated
 include(cmake/install.cmake)
 if(SKBUILD)
   add_subdirectory(python)
+elseif(EXISTS "${nanobind_ROOT}")
+  add_subdirectory(python EXCLUDE_FROM_ALL) # only for its entries in compile_commands.json
 endif()
 if(MOE_TESTS)
   add_subdirectory(tests)

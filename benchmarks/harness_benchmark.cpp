@@ -1,4 +1,4 @@
-// How fast moe-conform itself is. docs/benchmarks.md has the figures.
+// How fast moe-conform itself is. docs/measurements.md has the figures.
 #include <benchmark/benchmark.h>
 
 #include <cstdlib>

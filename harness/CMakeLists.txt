@@ -31,8 +31,8 @@ target_compile_options(moe_harness PRIVATE -fopenmp-simd)
 target_include_directories(moe_harness SYSTEM PRIVATE ${MOE_RANDOM123_INCLUDE})
 target_link_libraries(moe_harness
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json
-  PRIVATE benchmark::benchmark Boost::headers CLI11::CLI11 Eigen3::Eigen simdjson::simdjson
-          Threads::Threads ZLIB::ZLIB ${MOE_XXHASH} ${CMAKE_DL_LIBS})
+  PRIVATE benchmark::benchmark Boost::headers CLI11::CLI11 Eigen3::Eigen Threads::Threads
+          ZLIB::ZLIB ${MOE_XXHASH} ${CMAKE_DL_LIBS})
 
 if(MOE_MPI)
   find_package(MPI COMPONENTS C)

@@ -8,11 +8,27 @@ target_compile_options(moe_simulator INTERFACE ${options})
 set(MOE_SIMULATOR_OPTIONS "${options}" PARENT_SCOPE)
 add_library(moe-conform::simulator ALIAS moe_simulator)
 
+# Each folder NAME defines NAME_operations(). Calls of them are generated, since a linker would drop
+# a file that only registers itself from a static library.
+file(GLOB functions CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cu)
+list(FILTER functions EXCLUDE REGEX "^(common|sim)/")
+list(TRANSFORM functions REPLACE "/.*" "_operations()")
+list(REMOVE_DUPLICATES functions)
+list(JOIN functions ", " functions)
+foreach(backend simulated gpu)
+  file(CONFIGURE OUTPUT operations_${backend}.cpp @ONLY CONTENT [[
+#include "kernels/common/operation.hpp"
+namespace moe::kernels::@backend@ {
+Operations @functions@;
+std::vector<Operations> operations_by_folder() { return {@functions@}; }
+}]])
+endforeach()
+
 moe_sources(simulated_sources *.cu)
 set(gpu_sources ${simulated_sources})
 list(FILTER simulated_sources EXCLUDE REGEX "cuda_(runtime|timer)\\.cu$")
 moe_unify(simulated_sources cpp)
-add_library(moe_kernels_simulated STATIC ${simulated_sources})
+add_library(moe_kernels_simulated STATIC ${simulated_sources} operations_simulated.cpp)
 target_link_libraries(moe_kernels_simulated PUBLIC moe_simulator)
 
 function(moe_kernel_module name backend)
@@ -25,9 +41,9 @@ moe_kernel_module(moe-conform-cuda-sim simulated)
 
 if(MOE_HAVE_CUDA)
   moe_unify(gpu_sources cu)
-  add_library(moe_kernels_gpu STATIC ${gpu_sources})
-  # Local memory is slow, and a kernel that needs it has lost an array from its registers.
-  target_compile_options(moe_kernels_gpu PRIVATE -lineinfo
-                         -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
+  add_library(moe_kernels_gpu STATIC ${gpu_sources} operations_gpu.cpp)
+  # Local memory is slow. A kernel uses it only when an array no longer fits in registers.
+  set(nvcc_options -lineinfo -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
+  target_compile_options(moe_kernels_gpu PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
   moe_kernel_module(moe-conform-cuda gpu)
 endif()

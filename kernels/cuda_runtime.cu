@@ -1,4 +1,4 @@
-// The runtime table on a real GPU. Only nvcc builds this file; kernels/sim/runtime.cpp is its twin.
+// The runtime table on a real GPU. Only nvcc builds this file; the simulator's is in sim/.
 #include <atomic>
 #include <chrono>
 #include <cstdio>
@@ -10,7 +10,7 @@
 namespace moe::kernels::gpu {
 namespace {
 
-constexpr int kLeastComputeCapability = 80;
+constexpr int kMinComputeCapability = 80;
 
 const char* why_no_device(cudaError_t status, const moe_device_info& info) {
   // With no driver at all the status also says "insufficient", so the version decides.
@@ -36,11 +36,12 @@ const char* open_device(const moe_runtime_options* options, moe_device_info* inf
   info->compute_capability = properties.major * 10 + properties.minor;
   info->memory_bytes = properties.totalGlobalMem;
   info->cache_bytes = properties.l2CacheSize;
-  if (info->compute_capability < kLeastComputeCapability) return "the GPU is older than sm_80";
+  if (info->compute_capability < kMinComputeCapability) return "the GPU is older than sm_80";
 
   if (const char* error = text_of(cudaSetDevice(device))) return error;
   cudaStream_t created = nullptr;
-  // As PyTorch's are. A blocking stream would put stray work on the default stream in order.
+  // Non-blocking, as PyTorch's are. A blocking stream would wait for work that a kernel wrongly
+  // put on the default stream, and hide that mistake.
   const cudaError_t status = cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking);
   *stream = created;
   return text_of(status);
@@ -70,8 +71,8 @@ uint64_t free_memory() {
 
 std::atomic<bool> default_stream_held = false;
 
-// Later work on a stream waits for its host function. This one ends by itself, since legal code may
-// wait for the whole device, as cudaFree and the loading of a kernel do.
+// Holds up the stream that runs it. It gives up after 20 ms, since legal code may wait for the
+// whole device, as cudaFree and the loading of a kernel do.
 void CUDART_CB wait_while_held(void*) {
   const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(20);
   while (default_stream_held && std::chrono::steady_clock::now() < end) {

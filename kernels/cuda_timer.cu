@@ -1,5 +1,4 @@
-// The timer table on a real GPU. Only nvcc builds this file; its twin is in
-// kernels/sim/runtime.cpp.
+// The timer table on a real GPU. Only nvcc builds this file; the simulator's is in sim/.
 #include <dlfcn.h>
 
 #include "kernels/cuda_runtime.cuh"
@@ -15,7 +14,7 @@ __global__ void spin(int64_t cycles) {
   }
 }
 
-// At a lower clock the delay only gets longer.
+// In Hz. At a lower clock the delay only gets longer.
 constexpr double kHighestClock = 3e9;
 
 cudaEvent_t marks[2];

@@ -1,51 +1,43 @@
-#include <string_view>
+#include <algorithm>
 
+#include "kernels/common/backend.cuh"
+#include "kernels/common/operation.hpp"
 #include "kernels/entry.hpp"
-#include "kernels/operations.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
+
+std::vector<Operations> operations_by_folder();  // written by kernels/CMakeLists.txt
+
 namespace {
 
-struct Operation {
-  std::string_view name;
-  int (*prepare)(moe_call&);
-  void (*run)(const moe_call&);
-};
-
-constexpr Operation kOperations[] = {
-    {"topk_select", prepare_topk_select, run_topk_select},
-    {"capacity_gate", prepare_capacity_gate, run_capacity_gate},
-    {"permute", prepare_permute, run_permute},
-    {"combine", prepare_combine, run_combine},
-    {"global_scatter", prepare_exchange, run_exchange},
-    {"global_gather", prepare_exchange, run_exchange},
-    {"global_round_trip", prepare_exchange, run_exchange},
-    {"loss_scaler", prepare_loss_scaler, run_loss_scaler},
-    {"train", prepare_train, run_train},
-};
-
 // No exception may cross the C interface.
-template <class Action>
-int dispatch(const moe_call* call, Action action) {
-  try {
-    for (const Operation& operation : kOperations) {
-      if (operation.name == call->operation) return action(operation);
-    }
-    return moe_report(call, MOE_DECLINED, "unknown operation");
-  } catch (const std::exception& error) {
-    return moe_report(call, MOE_ERROR, error.what());
+int dispatch(const moe_call& call, Context& context) try {
+  static const std::vector<Operations> folders = operations_by_folder();
+  for (const Operations& folder : folders) {
+    const auto found = std::ranges::find(folder, call.operation, &Operation::name);
+    if (found == folder.end()) continue;
+    found->run(call, context);
+    return MOE_OK;
   }
+  throw Declined("unknown operation");
+} catch (const Declined& reason) {
+  return moe_report(&call, MOE_DECLINED, reason.what());
+} catch (const std::exception& error) {
+  return moe_report(&call, MOE_ERROR, error.what());
 }
 
 int prepare(moe_call* call) {
-  return dispatch(call, [&](const Operation& operation) { return operation.prepare(*call); });
+  for (size_t i = 0; i < call->output_count; ++i) call->outputs[i]->produced = 1;
+  Context context{.preparing = true};
+  const int status = dispatch(*call, context);
+  call->workspace_bytes = context.workspace_bytes;
+  call->synchronizes = context.synchronizes ? 1 : 0;
+  return status;
 }
 
 int run(const moe_call* call) {
-  return dispatch(call, [&](const Operation& operation) {
-    operation.run(*call);
-    return static_cast<int>(MOE_OK);
-  });
+  Context context{.preparing = false, .workspace_base = static_cast<char*>(call->workspace)};
+  return dispatch(*call, context);
 }
 
 }  // namespace

@@ -36,8 +36,14 @@ need_packages() {
 
 need_build_packages() {
   need_packages g++ cmake ninja-build ccache libbenchmark-dev libboost-context-dev libcli11-dev \
-    libeigen3-dev libfmt-dev libgtest-dev librandom123-dev libxxhash-dev libsimdjson-dev \
-    nlohmann-json3-dev zlib1g-dev libopenmpi-dev openmpi-bin
+    libeigen3-dev libfmt-dev libgtest-dev librandom123-dev libxxhash-dev nlohmann-json3-dev \
+    zlib1g-dev libopenmpi-dev openmpi-bin
+}
+
+need_lint_tools() {
+  need_build_packages
+  need_packages clang-19 clang-format-19 clang-tidy-19 shellcheck
+  need_venv
 }
 
 # The tests' Python packages, in an environment of their own.
@@ -67,7 +73,13 @@ need_conda_env() {
 }
 
 # PyTorch for the CPU and actionlint, which Debian lacks.
-need_conda_tools() { need_conda_env "$conda" actionlint=1.7 pytest pytorch-cpu=2.10; }
+need_conda_tools() {
+  mkdir -p "$root/build"
+  {
+    flock 9 # the tests and the linters may run at the same time
+    need_conda_env "$conda" actionlint=1.7 pytest pytorch-cpu=2.10
+  } 9>"$conda.lock"
+}
 
 # Warnings are errors only in CI.
 werror() { if [[ ${CI:-} == true ]]; then echo ON; else echo OFF; fi; }
@@ -93,10 +105,10 @@ install_wheel() {
   "${pip[@]}" "$wheel" >&2 # for its requirements
 }
 
-# build FOLDER TARGET [CMAKE_OPTION...]
-build() {
-  local folder=$root/$1 target=$2
-  shift 2
+# configure FOLDER [CMAKE_OPTION...]
+configure() {
+  local folder=$root/$1
+  shift
   mkdir -p "$folder"
   (
     flock 9 # shards may start this at the same time
@@ -105,6 +117,19 @@ build() {
       exit 1
     fi
     sed -n 's/^-- \(.*building cuda-sim only\)/\1/p' "$folder/cmake.log" >&2
-    cmake --build "$folder" --target "$target" --parallel "$(nproc)" >&2
   ) 9>"$folder/.lock" || exit 3
+}
+
+# Told where nanobind is, CMake also lists python/native in build/compile_commands.json.
+configure_with_python() {
+  configure build "-DPython_EXECUTABLE=$venv/bin/python" \
+    "-Dnanobind_ROOT=$("$venv/bin/python" -m nanobind --cmake_dir)"
+}
+
+# build FOLDER 'TARGET...' [CMAKE_OPTION...]
+build() {
+  local targets
+  read -ra targets <<<"$2"
+  configure "$1" "${@:3}"
+  flock "$root/$1/.lock" cmake --build "$root/$1" --target "${targets[@]}" --parallel "$(nproc)" >&2 || exit 3
 }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # scripts/frameworks.sh [FRAMEWORK...] runs the adapters and reproductions of transformers, deepspeed,
-# megatron and paddle, and prints the table of docs/frameworks.md.
+# megatron and paddle, and prints their table for docs/measurements.md.
 # MOE_WHEEL names a wheel to use instead of building one, and MOE_JOBS the cases run at a time.
 set -euo pipefail
 shopt -s nullglob

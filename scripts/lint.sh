@@ -5,9 +5,7 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 cd "$root"
 
-need_build_packages
-need_packages clang-format-19 clang-tidy-19 shellcheck
-need_venv
+need_lint_tools
 mapfile -t sources < <(find main.cpp include formats harness reference suites kernels python tests benchmarks examples \
   -regex '.*\.\(c\|h\|cpp\|hpp\|cu\|cuh\)')
 
@@ -16,6 +14,7 @@ if [[ ${1:-} == --fix ]]; then
   exec "$venv/bin/ruff" format -q .
 fi
 
+configure_with_python
 clang-format-19 --dry-run --Werror "${sources[@]}"
 "$venv/bin/ruff" format -q --check .
 "$venv/bin/ruff" check -q .
@@ -27,12 +26,12 @@ else
   say "There is no micromamba to install actionlint with, so the workflow is not checked."
 fi
 
+"$venv/bin/python" scripts/compile-alone.py build
+
 # Kernels are linted as the simulator builds them.
-build build all
-need_wheel
-find build/{harness,reference,suites,kernels,tests} -path '*.units/*.cpp' -print0 |
-  cat - <(printf '%s\0' main.cpp benchmarks/*.cpp examples/*.c harness/mpi/mpi_module.cpp \
-    kernels/module.cpp tests/nccl_stand_in/nccl.cpp tests/machine/*.cpp) |
-  xargs -0 -n 1 -P "$(nproc)" clang-tidy-19 -p build --quiet --config-file=.clang-tidy
-clang-tidy-19 -p build-wheel --quiet --config-file=.clang-tidy build-wheel/python/sources.units/*.cpp
+{
+  grep -o '"file": ".*\.units/.*\.cpp"' build/compile_commands.json | cut -d '"' -f 4
+  printf '%s\n' main.cpp benchmarks/*.cpp examples/*.c harness/mpi/mpi_module.cpp kernels/module.cpp \
+    tests/manual_tables.cpp tests/nccl_stand_in/nccl.cpp tests/machine/*.cpp
+} | xargs -d '\n' -n 1 -P "$(nproc)" clang-tidy-19 -p build --quiet --config-file=.clang-tidy
 say "Lint passed."

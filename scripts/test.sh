@@ -12,7 +12,7 @@ build build all
 build/tests/unit_tests --gtest_brief=1
 
 say "Under AddressSanitizer and UndefinedBehaviorSanitizer:"
-build build/sanitize all -DMOE_SANITIZE=ON -DMOE_CUDA=OFF -DMOE_MPI=OFF
+build build/sanitize "moe-conform unit_tests fuzz_readers" -DMOE_SANITIZE=ON -DMOE_CUDA=OFF -DMOE_MPI=OFF
 build/sanitize/tests/unit_tests --gtest_brief=1
 build/sanitize/moe-conform --impl cuda-sim | grep -v '^pass '
 build/sanitize/tests/fuzz/fuzz_readers

@@ -1,15 +1,28 @@
-# Each file in grids/ becomes the string moe::grids::NAME.
-file(GLOB grids CONFIGURE_DEPENDS grids/*.json)
-set(definitions "")
-foreach(grid ${grids})
-  cmake_path(GET grid STEM suite)
-  file(READ ${grid} text)
-  string(APPEND definitions "extern const char* const ${suite} = R\"json(${text})json\";\n")
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${grid})
+# The catalog lists itself: each folder of operations/ defines moe::FOLDER::operations(), and each
+# file of grids/ but models.json is a suite.
+file(GLOB specs CONFIGURE_DEPENDS operations/*/spec.cpp)
+foreach(spec ${specs})
+  cmake_path(GET spec PARENT_PATH folder)
+  cmake_path(GET folder FILENAME name)
+  string(APPEND declarations "namespace moe::${name} { std::vector<Operation> operations(); }\n")
+  string(APPEND operations "${name}::operations(), ")
 endforeach()
-file(CONFIGURE OUTPUT grids.cpp CONTENT "namespace moe::grids {\n@definitions@}\n" @ONLY)
+
+file(GLOB grid_files CONFIGURE_DEPENDS grids/*.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${grid_files})
+foreach(file ${grid_files})
+  file(READ ${file} text)
+  if(file MATCHES "/models\\.json$")
+    set(models "R\"json(${text})json\"")
+  else()
+    string(APPEND grids "R\"json(${text})json\", ")
+  endif()
+endforeach()
+configure_file(catalog.cpp.in catalog.cpp @ONLY)
 
 moe_sources(sources *.cpp)
 moe_unify(sources cpp)
-add_library(moe_suites STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/grids.cpp)
+add_library(moe_suites STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/catalog.cpp)
 target_link_libraries(moe_suites PUBLIC moe_harness moe_reference)
+# These let the checks' loops be vectorised, and change no generated input.
+target_compile_options(moe_suites PRIVATE -fopenmp-simd -fno-trapping-math)

@@ -1,9 +1,10 @@
 #pragma once
 
-#include "harness/cases/operation.hpp"
+#include "harness/grids/catalog.hpp"
 
 namespace moe {
 
+// Every folder of operations/ and every file of grids/. The build writes its definition.
 const Catalog& catalog();
 
 }  // namespace moe

@@ -11,7 +11,7 @@ add_executable(unit_tests ${unit_tests})
 target_compile_options(unit_tests PRIVATE -O0)
 target_compile_definitions(unit_tests PRIVATE MOE_PROGRAM="$<TARGET_FILE:moe-conform>")
 add_dependencies(unit_tests moe-conform)
-target_link_libraries(unit_tests PRIVATE moe_suites moe_simulator GTest::gtest_main)
+target_link_libraries(unit_tests PRIVATE moe_suites moe_kernels_simulated GTest::gtest_main)
 
 find_path(MOE_NCCL_INCLUDE nccl.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 if(MOE_HAVE_CUDA AND MOE_NCCL_INCLUDE)
@@ -28,7 +28,13 @@ set_target_properties(host_topk PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_link_libraries(host_topk PRIVATE m)
 
 include(${PROJECT_SOURCE_DIR}/cmake/simulated_plugin.cmake)
-moe_conform_add_simulated_plugin(align_blocks ${PROJECT_SOURCE_DIR}/examples/align_blocks.cu)
+set(example_sources ${PROJECT_SOURCE_DIR}/examples/align_blocks.cu)
+moe_unify(example_sources cpp)
+moe_conform_add_simulated_plugin(align_blocks ${example_sources})
+
+add_executable(manual_tables manual_tables.cpp)
+target_compile_options(manual_tables PRIVATE -O0)
+target_link_libraries(manual_tables PRIVATE moe_suites)
 
 add_library(nccl_stand_in MODULE nccl_stand_in/nccl.cpp)
 

@@ -1,23 +1,20 @@
 """Reads case names."""
 
-OPERATIONS = {
-    "topk_select",
-    "capacity_gate",
-    "permute",
-    "combine",
-    "global_scatter",
-    "global_gather",
-    "global_round_trip",
-    "train",
-    "loss_scaler",
+import json
+import re
+
+from support import ROOT
+
+SUITES = {
+    grid.stem: json.loads(declared[1])["operations"]
+    for grid in (ROOT / "suites/grids").glob("*.json")
+    if (declared := re.search(r'"built_in": (\{.*?\})', grid.read_text(), re.S))
 }
-DEFAULT_OPERATIONS = {
-    "topk": "topk_select",
-    "gates": "capacity_gate",
-    "scatter": "permute",
-    "loss": "train",
-    "batch": "train",
-}
+OPERATIONS = {operation for operations in SUITES.values() for operation in operations}
+# Those that the plug-in of variants implements.
+PLAYED_OPERATIONS = set(
+    re.findall(r'{"(\w+)", ', (ROOT / "tests/plugin/operations.cpp").read_text())
+)
 SIZES = {"tokens", "experts", "k", "hidden", "most_rows", "size"}
 SIZES |= {"steps", "batch", "outputs", "classes", "width", "accumulation"}
 DESIGNS = {"input", "load", "ignored", "overflows", "position", "uneven", "spare_row", "idle_rank"}
@@ -28,7 +25,7 @@ def axes_of(name):
 
 
 def operation_of(name):
-    return axes_of(name).get("op", DEFAULT_OPERATIONS[name.split("/")[0]])
+    return axes_of(name).get("op", SUITES[name.split("/")[0]][0])
 
 
 def features(name):

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from safetensors.numpy import save_file
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = ROOT / "build/moe-conform"
+COMMAND = Path(sys.executable).with_name("moe-conform")  # the one that the wheel installs
 VARIANTS = ROOT / "build/tests/libvariants.so"
 VECTORS = ROOT / "tests/vectors"
 TINY = "topk/tiny/tokens=4,experts=8,k=2"

@@ -3,11 +3,11 @@
 import subprocess
 import sys
 import uuid
-from pathlib import Path
 
 import pytest
 from machines import free_memory
 from support import (
+    COMMAND,
     ROOT,
     TINY,
     TORCH_PYTHON,
@@ -19,7 +19,6 @@ from support import (
     wait_until,
 )
 
-COMMAND = Path(sys.executable).with_name("moe-conform")
 ADAPTERS = ROOT / "tests/adapters"
 NUMPY = ADAPTERS / "numpy_variants.py"
 PYTORCH = ROOT / "examples/adapters/torch_adapter.py"

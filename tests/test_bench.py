@@ -200,6 +200,14 @@ def test_bad_usage_is_named(arguments, message):
     assert message in run.err
 
 
+def test_bad_usage_is_named_before_an_implementation_that_cannot_run(tmp_path):
+    library = tmp_path / "empty.so"
+    library.touch()
+    assert call("--impl", library, "--bench").code == 3
+    run = call("--impl", library, "--bench", "--filter", "no*such*case")
+    assert run.code == 2 and "matches no case" in run.err
+
+
 def test_google_benchmarks_environment_changes_nothing():
     run = judge(*BENCH, "--filter", TINY, env=environment(BENCHMARK_LIST_TESTS="true"))
     assert run.cases[0]["timing"]["warm"]["median"] > 0

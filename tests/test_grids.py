@@ -50,7 +50,17 @@ def test_axes_can_go_together_and_illegal_cases_can_be_skipped(tmp_path):
     ]
 
 
+def test_a_family_takes_models_by_name(tmp_path):
+    text = grid(axes={"tokens": 1, "bias": "none"}, models=["olmoe", "kimi_k2"])
+    assert names("--grid", saved(tmp_path, text)) == [
+        "topk/mine/tokens=1,experts=64,k=8",
+        "topk/mine/tokens=1,experts=384,k=8,scoring=sigmoid,renormalize=true,scale=2.827",
+    ]
+
+
 BAD_GRIDS = [
+    (grid(models=["kimi-k2"]), "did you mean 'kimi_k2'?"),
+    (grid(models="olmoe"), "or a list of names"),
     (grid(axes={**AXES, "renormalise": True}), "did you mean 'renormalize'?"),
     (grid(axes={**AXES, "scoring": "sigmod"}, level="nightly"), "did you mean 'sigmoid'?"),
     (grid(axis={}), "did you mean 'axes'?"),

@@ -1,13 +1,10 @@
 """A call must not depend on what the last one left in its buffers, workspace or process."""
 
-import sys
 from pathlib import Path
 
 import pytest
-from axes import OPERATIONS, operation_of
-from support import TINY, TORCH_PYTHON, VECTORS, judge, names, needs_torch, play
-
-COMMAND = Path(sys.executable).with_name("moe-conform")
+from axes import PLAYED_OPERATIONS, operation_of
+from support import COMMAND, TINY, TORCH_PYTHON, VECTORS, judge, names, needs_torch, play
 
 ROUTER = """
 import numpy as np
@@ -22,14 +19,14 @@ def route(logits, k):
 def test_every_family_gets_a_second_call_on_one_rank_and_on_several():
     one_of_each = {}
     for name in names():
-        if "/empty/" not in name and "=0" not in name:
+        if "/empty/" not in name and "=0" not in name and operation_of(name) in PLAYED_OPERATIONS:
             kind = (*name.split("/")[:2], operation_of(name), "ranks=" in name)
             one_of_each.setdefault(kind, name)
     run = play("skips_second_call", *(f"--filter={name}" for name in one_of_each.values()))
     missed = [case["name"] for case in run.cases if case["status"] != "fail"]
     assert missed == []
     assert run.rules == {"second_call"}
-    assert {case["operation"] for case in run.cases} == OPERATIONS
+    assert {case["operation"] for case in run.cases} == PLAYED_OPERATIONS
 
 
 def test_a_crash_in_the_second_call_says_so():
@@ -76,6 +73,22 @@ def topk_select(logits, k):
     assert run.rules == {"weights"}
     assert run.cases[0]["failures"][0]["message"].startswith("on the second set of inputs: ")
     assert Path(run.cases[0]["shrunk"]["file"]).exists()
+
+
+def test_a_declined_second_call_passes_and_says_so(tmp_path):
+    body = """
+import moe_conform
+calls = []
+def topk_select(logits, k):
+    calls.append(k)
+    if len(calls) > 1:
+        raise moe_conform.Unsupported("not these values")
+    return route(logits, k)
+"""
+    run = run_adapter(tmp_path, body)
+    assert (run.code, run.statuses) == (0, ["pass"])
+    assert run.cases[0]["reason"].endswith("the second was declined: not these values")
+    assert run.cases[0]["reason"] in run.out
 
 
 @needs_torch

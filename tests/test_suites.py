@@ -26,7 +26,23 @@ def test_our_kernels_produce_every_optional_output(quick, operation, outputs):
     for case in quick.cases:
         if case["operation"] == operation:
             assert len(case["outputs"]) == outputs
-            assert all(output.get("bound_share", 0) <= 1 for output in case["outputs"].values())
+
+
+@pytest.mark.parametrize(
+    ("operation", "outputs"),
+    [
+        ("topk_select", "weights"),
+        ("capacity_gate", "scores weights aux_loss z_loss"),
+        ("combine", "y"),
+        ("train", "losses probs gradient weights velocity variance"),
+    ],
+)
+def test_our_kernels_use_a_fair_share_of_each_bound(quick, operation, outputs):
+    """If none came near a bound, it would be too loose, or its share would not be recorded."""
+    records = [case["outputs"] for case in quick.cases if case["operation"] == operation]
+    for name in outputs.split():
+        shares = [record[name].get("bound_share", 0) for record in records if name in record]
+        assert max(shares) > 0.02, name
 
 
 @pytest.mark.parametrize("schedule", ["forward", "reversed"])

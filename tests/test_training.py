@@ -116,9 +116,17 @@ GOOD = {
         ({"beta2": 1}, {}, "beta2 is 1"),
         ({"optimizer": "adam", "eps": 0}, {}, "eps is 0"),
         ({"optimizer": "adamw"}, {}, "adam"),
-        ({}, {"in.labels": GOOD["in.labels"] + 3}, "is 3; it must be a class from 0 to 2"),
-        ({}, {"in.labels": GOOD["in.labels"] - 100}, "is -100; it must be a class from 0 to 2"),
-        ({}, {"in.weight": np.eye(3, 5, dtype=np.float32)}, "with the D of the weight"),
+        (
+            {},
+            {"in.labels": GOOD["in.labels"] + 3},
+            "is 3; it must be -1, or the index of one of the 3",
+        ),
+        (
+            {},
+            {"in.labels": GOOD["in.labels"] - 100},
+            "is -100; it must be -1, or the index of one of the 3",
+        ),
+        ({}, {"in.weight": np.eye(3, 5, dtype=np.float32)}, "with D = 5, as in 'in.weight'"),
         ({}, {"in.weight": GOOD["in.weight"] * np.nan}, "finite"),
         (
             {"ranks": 2},

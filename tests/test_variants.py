@@ -4,7 +4,7 @@ import ctypes
 import subprocess
 
 import pytest
-from axes import OPERATIONS, axes_of, features
+from axes import PLAYED_OPERATIONS, axes_of, features
 from support import ROOT, VARIANTS, call, environment, judge, names, play
 
 LEGAL = ["plain", "other_ties", "shuffled", "low_precision", "lean"]
@@ -80,7 +80,8 @@ MUTANTS = [
 @pytest.mark.parametrize("variant", LEGAL)
 def test_a_legal_implementation_passes_every_case(variant):
     run = play(variant)
-    assert [case for case in run.cases if case["status"] != "pass"] == []
+    played = [case for case in run.cases if case["operation"] in PLAYED_OPERATIONS]
+    assert [case for case in played if case["status"] != "pass"] == []
     assert run.code == 0
 
 
@@ -154,7 +155,7 @@ def test_a_mutant_is_caught_in_the_shapes_it_takes(variant, suite, rule, support
 def test_a_launch_that_cannot_start_is_caught_in_every_operation(variant, family):
     run = play_with_features(variant, "ranks", "--filter", f"*/{family}/*")
     failed = {case["operation"] for case in run.cases if case["status"] == "fail"}
-    assert failed == OPERATIONS
+    assert failed == PLAYED_OPERATIONS
 
 
 def failing_designs(run):
@@ -285,5 +286,5 @@ def test_the_registered_variants_are_exactly_those_that_are_tested():
         assert [name for name in listed.split() if f'"{name}"' not in source] == [], file
         tested.update(listed.split())
     # One definition makes them all, for test_bench.py and benchmarks/gate_trial.py.
-    tested.update(f"slower_{operation}" for operation in OPERATIONS)
+    tested.update(f"slower_{operation}" for operation in PLAYED_OPERATIONS)
     assert registered_variants() == sorted(tested)

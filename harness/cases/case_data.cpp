@@ -58,17 +58,17 @@ Json to_json(const Layouts& layouts) {
 
 Layouts layouts_from_json(const Json& object) {
   if (!object.is_object()) bad_input("expected a JSON object, not {}", excerpt(object));
-  static const Field offset_field = Field::integer("offset", 0, kMaxElements);
+  static const auto offset_field = Field::integer("offset", 0, kMaxElements);
   Layouts layouts;
   for (const auto& item : object.items()) {
     const std::string& key = item.key();
     const Json& entry = item.value();
     with_context(key, [&] {
       check_keys(entry, "a layout", {"strides", "offset"});
-      const Value offset =
-          offset_field.accept(value_from_json(entry.value("offset", Json(0)), "offset"));
+      const int64_t offset =
+          offset_field.read(value_from_json(entry.value("offset", Json(0)), "offset"));
       layouts[key.starts_with("in.") ? key.substr(3) : key] = {integers_member(entry, "strides"),
-                                                               std::get<int64_t>(offset)};
+                                                               offset};
     });
   }
   return layouts;

@@ -10,6 +10,9 @@
 namespace moe {
 
 inline constexpr int64_t kMaxRanks = 1024;
+inline const auto kRanks = Field::integer("ranks", 1, kMaxRanks)
+                               .by_default(1)
+                               .means("the processes, each with tensors of its own");
 
 // How an input lies in an implementation's memory, in elements.
 struct Layout {

@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "harness/cases/operation.hpp"
 #include "harness/cases/safetensors.hpp"
 #include "harness/core/errors.hpp"
 
@@ -106,7 +105,7 @@ CaseData read_case_file(const std::string& path) {
   data.notes = std::move(file.metadata);
 
   const Value* ranks = data.attributes.find("ranks");
-  data.ranks.resize(ranks != nullptr ? std::get<int64_t>(ranks_field().accept(*ranks)) : 1);
+  data.ranks.resize(ranks != nullptr ? kRanks.read(*ranks) : 1);
   distribute(file.tensors, data.ranks);
   return data;
 }

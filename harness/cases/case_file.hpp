@@ -9,7 +9,7 @@ namespace moe {
 
 inline constexpr std::string_view kCaseFileExtension = ".safetensors";
 
-// Checks the container only; `validate` checks the case against its contract.
+// Checks the container only; `validate_inputs` checks the case against its contract.
 CaseData read_case_file(const std::string& path);
 void write_case_file(const std::string& path, const CaseData& data);
 

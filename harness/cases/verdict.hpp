@@ -38,12 +38,33 @@ class Verdict {
     failures_.push_back(std::move(failure));
   }
 
-  void add(const Failure& failure);
-  void merge(const Verdict& other);
-  void extend_messages(std::string_view more);
+  void add(const Failure& failure) {
+    const auto known = std::ranges::find(failures_, failure.rule, &Failure::rule);
+    if (known == failures_.end()) {
+      failures_.push_back(failure);
+    } else {
+      known->more += failure.more + 1;
+    }
+  }
+
+  void merge(const Verdict& other) {
+    for (const Failure& failure : other.failures_) add(failure);
+    for (const auto& [output, share] : other.shares_) note_share(output, share);
+  }
+
+  void extend_messages(std::string_view more) {
+    for (Failure& failure : failures_) failure.message += more;
+  }
 
   // Records that an element of `output` used this share of its bound.
-  void note_share(std::string_view output, double share);
+  void note_share(std::string_view output, double share) {
+    const auto known = shares_.find(output);
+    if (known == shares_.end()) {
+      shares_.emplace(output, share);
+    } else {
+      known->second = std::max(known->second, share);
+    }
+  }
 
   bool passed() const { return failures_.empty(); }
   const std::vector<Failure>& failures() const { return failures_; }

@@ -4,16 +4,14 @@
 #include <charconv>
 #include <sstream>
 
-#include "harness/cases/grid.hpp"
 #include "harness/cli/version.hpp"
 #include "harness/core/errors.hpp"
+#include "harness/core/print.hpp"
 #include "harness/core/text.hpp"
-#include "harness/report/console.hpp"
+#include "harness/grids/grid.hpp"
 
 namespace moe {
 namespace {
-
-using Command = Options::Command;
 
 constexpr const char* kFooter =
     "With no command, runs the selected cases. An output FILE of - is standard output.\n"
@@ -30,31 +28,32 @@ class Parser {
     app_.allow_extras();  // so that `check_extras` can suggest a name
     add_run(app_);
 
-    add_run(command(Command::kRun, "run", "Run the selected cases (the default)"));
-    add_selection(command(Command::kList, "list", "Print the selected cases' names"));
+    add_run(command(judge_command, "run", "Run the selected cases (the default)"));
+    add_selection(command(list_command, "list", "Print the selected cases' names"));
 
-    CLI::App& exporter = command(Command::kExport, "export", "Write case files, inputs only");
+    CLI::App& exporter = command(export_command, "export", "Write case files, inputs only");
     add_selection(exporter);
     add_seed(exporter);
     add_text(exporter, "--dir", "DIR", options_.directory, "Where to write them")->required();
 
-    CLI::App& check = command(Command::kCheck, "check", "Judge the outputs stored in case files");
+    CLI::App& check = command(judge_command, "check", "Judge the outputs stored in case files");
+    check.preparse_callback([this](size_t) { options_.judges_stored_outputs = true; });
     add_files(check);
     add_reporting(check);
 
     CLI::App& replay =
-        command(Command::kReplay, "replay", "Run an implementation on case files' inputs");
+        command(judge_command, "replay", "Run an implementation on case files' inputs");
     add_files(replay);
     add_execution(replay);
     add_reporting(replay);
     add_text(replay, "--dir", "DIR", options_.directory, "Save the files there, with new outputs");
 
-    add_compare(command(Command::kCompare, "compare", "Gate a new report on a baseline"));
-    add_merge(command(Command::kMerge, "merge", "Join the reports of shards, or of repeats"));
-    CLI::App& report = command(Command::kReport, "report", "Make one HTML page of reports");
+    add_compare(command(compare_command, "compare", "Gate a new report on a baseline"));
+    add_merge(command(merge_command, "merge", "Join the reports of shards, or of repeats"));
+    CLI::App& report = command(report_command, "report", "Make one HTML page of reports");
     add_reports(report, "REPORT.json", "The reports");
-    add_output(report, "--html", options_.html, "Write the page there")->required();
-    add_nccl(command(Command::kDevices, "devices", "Say what can run here, and why not"));
+    add_output(report, "--html", "Write the page there")->required();
+    add_nccl(command(devices_command, "devices", "Say what can run here, and why not"));
   }
 
   bool parse(std::vector<std::string> arguments) {
@@ -77,7 +76,7 @@ class Parser {
   }
 
  private:
-  CLI::App& command(Command which, const char* name, const char* description) {
+  CLI::App& command(decltype(Options::command) which, const char* name, const char* description) {
     CLI::App* added = app_.add_subcommand(name, description);
     added->footer("");
     added->callback([this, which] { options_.command = which; });
@@ -93,16 +92,13 @@ class Parser {
         ->type_name(word);
   }
 
-  CLI::Option* add_output(CLI::App& app, const char* flag, std::optional<std::string>& path,
-                          const char* help) {
-    const auto store = [this, flag, &path](const std::string& text) {
-      if (text != "-") {
-        path = text;
-        return;
+  CLI::Option* add_output(CLI::App& app, const char* flag, const char* help) {
+    const auto store = [this, flag](const std::string& path) {
+      for (const auto& [other, its_path] : options_.outputs) {
+        if (path == kStandardOutput && its_path == path && other != flag)
+          bad_input("{} and {} cannot both write to standard output", other, flag);
       }
-      const std::string other = std::exchange(options_.standard_output, flag);
-      if (!other.empty() && other != flag)
-        bad_input("{} and {} cannot both write to standard output", other, flag);
+      options_.outputs[flag] = path;
     };
     return app.add_option_function<std::string>(flag, store, help)->type_name("FILE");
   }
@@ -112,12 +108,22 @@ class Parser {
     return app.add_option(flag, target, help)->type_name(word)->allow_extra_args(false);
   }
 
-  template <class Store>
-  static void add_field(CLI::App& app, const Field& field, const std::string& word,
-                        const char* help, Store store) {
-    app.add_option_function<std::string>(
-           field.name, [=](const std::string& text) { store(field.parse(text)); }, help)
-        ->type_name(word);
+  template <class Type, class Target>
+  static void add_field(CLI::App& app, const Setting<Type>& field, const std::string& word,
+                        Target& target, const char* help) {
+    const auto store = [field, &target](const std::string& text) { target = field.read(text); };
+    app.add_option_function<std::string>(field.name, store, help)->type_name(word);
+  }
+
+  template <class Target>
+  static void add_seconds(CLI::App& app, const char* flag, Target& target, const char* help,
+                          double most = 1e7) {
+    add_field(app, Field::real(flag, 0.001, most), "SECONDS", target, help);
+  }
+
+  static void add_choice(CLI::App& app, const char* flag, const std::vector<std::string>& choices,
+                         std::string& target, const char* help) {
+    add_field(app, Field::choice(flag, choices), join(choices, "|"), target, help);
   }
 
   void add_run(CLI::App& app) {
@@ -127,23 +133,19 @@ class Parser {
     add_text(app, "--against", "IMPL", options_.against,
              "Time this too, in alternation, and fail if it is faster");
     add_threshold(app);
-    add_field(app, Field::real("--fuzz", 0.001, 1e7), "SECONDS",
-              "Run random variations of the selected cases for this long",
-              [this](const Value& value) { options_.fuzz_seconds = std::get<double>(value); });
-    add_field(app, Field::real("--bench-time", 0.001, 3600), "SECONDS",
-              "Time budget of a case [0.25; on a GPU, 0.5]",
-              [this](const Value& value) { options_.bench_seconds = std::get<double>(value); });
-    add_output(app, "--benchmark-out", options_.benchmark_out,
-               "Write Google Benchmark's JSON there");
+    add_seconds(app, "--fuzz", options_.fuzz_seconds,
+                "Run random variations of the selected cases for this long");
+    add_seconds(app, "--bench-time", options_.bench_seconds,
+                "Time budget of a case [0.25; on a GPU, 0.5]", 3600);
+    add_output(app, "--benchmark-out", "Write Google Benchmark's JSON there");
   }
 
-  // "5", "5%" and "0.05" all look right to somebody, so a bare fraction is refused.
+  // "0.05" could mean 5% or 0.05%, so a fraction without the percent sign is refused.
   void add_threshold(CLI::App& app) {
     const auto store = [this](std::string_view text) {
       const bool has_sign = text.ends_with('%');
-      const double percent =
-          std::get<double>(Field::real("--threshold", 0, 1e6)
-                               .parse(text.substr(0, text.size() - (has_sign ? 1 : 0))));
+      const std::string number(text.substr(0, text.size() - (has_sign ? 1 : 0)));
+      const double percent = Field::real("--threshold", 0, 1e6).read(number);
       if (!has_sign && percent > 0 && percent < 1) {
         bad_input("--threshold {} is ambiguous: write {:g}% or {}%", text, 100 * percent, text);
       }
@@ -170,18 +172,17 @@ class Parser {
     app.add_flag("--gate-times", rules.gate_times_across_devices,
                  "Gate times even between different devices");
     app.add_flag("--same-inputs", rules.same_inputs, "Fail where a case's inputs differ");
-    add_output(app, "--json", options_.json, "Write the whole comparison there");
-    add_output(app, "--markdown", options_.markdown, "Write it there for a pull request");
-    add_output(app, "--junit", options_.junit,
-               "Write the new cases, and a failure for each regression");
+    add_output(app, "--json", "Write the whole comparison there");
+    add_output(app, "--markdown", "Write it there for a pull request");
+    add_output(app, "--junit", "Write the new cases, and a failure for each regression");
   }
 
   void add_merge(CLI::App& app) {
     add_reports(app, "SHARD.json", "The reports");
     app.add_flag("--repeats", options_.merge_repeats,
                  "They are runs of the same cases, not shards");
-    add_output(app, "--json", options_.json, "Write the joined report there")->required();
-    add_output(app, "--junit", options_.junit, "Write it as JUnit XML too");
+    add_output(app, "--json", "Write the joined report there")->required();
+    add_output(app, "--junit", "Write it as JUnit XML too");
   }
 
   void add_selection(CLI::App& app) {
@@ -195,10 +196,8 @@ class Parser {
     add_list(app, "--grid", "FILE", selection.grids,
              "Your own grid, in place of the built-in ones");
     app.add_flag("--bench", selection.bench, "Take the benchmark cases, and time those that pass");
-    add_field(
-        app, Field::choice("--bench-size", {kBenchSizes.begin(), kBenchSizes.end()}), "small|large",
-        "Which of them [a run: large on a GPU, else small; otherwise both]",
-        [&selection](const Value& value) { selection.bench_size = std::get<std::string>(value); });
+    add_choice(app, "--bench-size", {kBenchSizes.begin(), kBenchSizes.end()}, selection.bench_size,
+               "Which of them [a run: large on a GPU, else small; otherwise both]");
   }
 
   void add_seed(CLI::App& app) {
@@ -223,42 +222,32 @@ class Parser {
              "What to test; a path is a plug-in, or a Python adapter if it ends in .py [auto]");
     add_text(app, "--python", "PATH", worker.python, "The interpreter that runs an adapter");
     add_seed(app);
-    add_field(app, Field::real("--timeout", 0.001, 1e7), "SECONDS",
-              "Limit for one case [quick 60, full 300, nightly 1800]",
-              [this](const Value& value) { options_.timeout_seconds = std::get<double>(value); });
-    add_field(app, Field::choice("--schedule", {"random", "forward", "reversed"}),
-              "random|forward|reversed", "Order of simulated threads [random]",
-              [&worker](const Value& value) { worker.schedule = std::get<std::string>(value); });
-    add_field(app, Field::choice("--transport", {"auto", "nccl", "local", "mpi"}),
-              "auto|nccl|local|mpi", "What carries data between ranks [auto]",
-              [this](const Value& value) { options_.transport = std::get<std::string>(value); });
+    add_seconds(app, "--timeout", options_.timeout_seconds,
+                "Limit for one case [quick 60, full 300, nightly 1800]");
+    add_choice(app, "--schedule", {"random", "forward", "reversed"}, worker.schedule,
+               "Order of simulated threads [random]");
+    add_choice(app, "--transport", {"auto", "nccl", "local", "mpi"}, options_.transport,
+               "What carries data between ranks [auto]");
     app.add_flag("--ignore-launcher", options_.ignore_launcher,
                  "Run alone, even if mpirun, srun or torchrun started this process");
     app.add_flag_callback(
         "--no-guards", [&worker] { worker.guards = false; },
         "Exact-size buffers, for compute-sanitizer");
     add_nccl(app);
-    add_field(app, Field::integer("--repeat", 1, kMostRuns), "N",
-              "Run N times, with new workers, and show what changes [1]",
-              [this](const Value& value) {
-                options_.repeat = static_cast<int>(std::get<int64_t>(value));
-              });
+    add_field(app, Field::integer("--repeat", 1, kMostRuns), "N", options_.repeat,
+              "Run N times, with new workers, and show what changes [1]");
     app.add_flag("--shrink", options_.shrink, "Cut each failing case down, and save it");
     add_text(app, "--shrink-dir", "DIR", options_.shrink_directory, "Where to save them [shrunk]");
-    add_field(app, Field::real("--shrink-time", 0.001, 1e7), "SECONDS",
-              "Time budget of a case [60]",
-              [this](const Value& value) { options_.shrink_seconds = std::get<double>(value); });
+    add_seconds(app, "--shrink-time", options_.shrink_seconds, "Time budget of a case [60]");
   }
 
   void add_reporting(CLI::App& app) {
-    add_output(app, "--json", options_.json, "Write the report there");
-    add_output(app, "--junit", options_.junit, "Write it as JUnit XML");
+    add_output(app, "--json", "Write the report there");
+    add_output(app, "--junit", "Write it as JUnit XML");
     add_list(app, "--waivers", "FILE", options_.waivers,
              "Known failures, which do not fail the run");
-    add_field(app, Field::integer("--jobs", 1, 256), "N",
-              "Cases at a time [one a core, up to 8; on a GPU, 1]", [this](const Value& value) {
-                options_.jobs = static_cast<int>(std::get<int64_t>(value));
-              });
+    add_field(app, Field::integer("--jobs", 1, 256), "N", options_.jobs,
+              "Cases at a time [one a core, up to 8; on a GPU, 1]");
   }
 
   void add_files(CLI::App& app) {
@@ -317,7 +306,7 @@ class Parser {
     if (is_given("--shard") && options_.fuzz_seconds) {
       bad_input("--fuzz cannot be used with --shard; give each job its own --seed");
     }
-    if (options_.command == Command::kRun && is_given("--threshold") && !options_.against)
+    if (options_.command == judge_command && is_given("--threshold") && !options_.against)
       bad_input("--threshold needs --against");
   }
 
@@ -329,14 +318,15 @@ class Parser {
 }  // namespace
 
 double timeout_seconds(const Options& options) {
-  constexpr std::array<double, 3> kByLevel{60, 300, 1800};
-  return options.timeout_seconds.value_or(
-      kByLevel[static_cast<size_t>(parse_level(options.selection.level_name()))]);
+  const std::map<Level, double> by_level{
+      {Level::kQuick, 60}, {Level::kFull, 300}, {Level::kNightly, 1800}};
+  return options.timeout_seconds.value_or(by_level.at(parse_level(options.selection.level_name())));
 }
 
 std::optional<Options> parse_options(const std::vector<std::string>& command_line,
                                      const Catalog& catalog) {
   Options options;
+  options.command = judge_command;
   options.command_line = command_line;
   options.worker.implementation = "auto";
   Parser parser(options, catalog);

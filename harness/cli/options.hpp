@@ -1,37 +1,27 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "harness/cases/selection.hpp"
 #include "harness/compare/comparison.hpp"
+#include "harness/grids/selection.hpp"
 #include "harness/protocol/task.hpp"
 
 namespace moe {
 
 struct Options {
-  enum class Command : uint8_t {
-    kRun,
-    kList,
-    kExport,
-    kCheck,
-    kReplay,
-    kCompare,
-    kMerge,
-    kReport,
-    kDevices
-  };
-
-  Command command = Command::kRun;
+  int (*command)(const Catalog&, const Options&) = nullptr;  // one of those below
+  bool judges_stored_outputs = false;  // `check`, which runs no implementation
   std::vector<std::string> command_line;
   Selection selection;
   std::vector<std::string> files;
   WorkerOptions worker;  // its implementation may still be "auto"
   std::string transport = "auto";
   std::optional<double> timeout_seconds;
-  std::optional<int> jobs;
-  int repeat = 1;
+  std::optional<int64_t> jobs;
+  int64_t repeat = 1;
   std::optional<double> fuzz_seconds;
   bool ignore_launcher = false;
   bool shrink = false;
@@ -43,14 +33,12 @@ struct Options {
   CompareRules rules;
   bool merge_repeats = false;
 
-  std::string standard_output;  // the flag that was given `-`, and whose path below stays unset
-  std::optional<std::string> json;
-  std::optional<std::string> junit;
-  std::optional<std::string> benchmark_out;
-  std::optional<std::string> markdown;
-  std::optional<std::string> html;
+  std::map<std::string, std::string> outputs;  // the path that each output flag was given
   std::optional<std::string> directory;
 };
+
+// In place of the path of an output file.
+inline constexpr std::string_view kStandardOutput = "-";
 
 // The one given, or the level's default.
 double timeout_seconds(const Options& options);
@@ -58,5 +46,14 @@ double timeout_seconds(const Options& options);
 // Returns nothing after it has printed the help or the version. Throws an input error.
 std::optional<Options> parse_options(const std::vector<std::string>& command_line,
                                      const Catalog& catalog);
+
+// The commands. Each returns the exit code.
+int judge_command(const Catalog& catalog, const Options& options);  // run, check and replay
+int list_command(const Catalog& catalog, const Options& options);
+int export_command(const Catalog& catalog, const Options& options);
+int compare_command(const Catalog& catalog, const Options& options);
+int merge_command(const Catalog& catalog, const Options& options);
+int report_command(const Catalog& catalog, const Options& options);
+int devices_command(const Catalog& catalog, const Options& options);
 
 }  // namespace moe

@@ -3,7 +3,6 @@
 #include <functional>
 
 #include "harness/cli/options.hpp"
-#include "harness/report/pace.hpp"
 
 namespace moe {
 
@@ -11,12 +10,11 @@ namespace moe {
 // of `inputs` or another output.
 void check_output_files(const Options& options, const std::vector<std::string>& inputs);
 
-// Keeps standard output for the flag that was given `-`. The console's text goes to standard error.
-void reserve_standard_output();
+// If a flag was given `-`, keeps standard output for it. Other text then goes to standard error.
+void reserve_standard_output(const Options& options);
 
 struct OutputFile {
   const char* flag;
-  std::optional<std::string> path;
   std::function<std::string()> text;
 };
 

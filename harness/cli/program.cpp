@@ -4,24 +4,65 @@
 #include <filesystem>
 
 #include "harness/cases/case_file.hpp"
-#include "harness/cli/choose_implementation.hpp"
-#include "harness/cli/judge_cases.hpp"
 #include "harness/cli/output_files.hpp"
-#include "harness/cli/report_commands.hpp"
+#include "harness/compare/comparison.hpp"
+#include "harness/compare/merge.hpp"
 #include "harness/core/errors.hpp"
 #include "harness/core/files.hpp"
 #include "harness/core/interrupt.hpp"
-#include "harness/report/console.hpp"
-#include "harness/worker/plugin_backend.hpp"
-#include "harness/worker/worker.hpp"
+#include "harness/core/print.hpp"
+#include "harness/core/text.hpp"
+#include "harness/html/html_report.hpp"
+#include "harness/protocol/wire.hpp"
+#include "harness/render/render.hpp"
+#include "harness/report/report_json.hpp"
 
 namespace moe {
-namespace {
 
-namespace fs = std::filesystem;
-using Command = Options::Command;
+int compare_command(const Catalog&, const Options& options) {
+  check_output_files(options, options.files);
+  const std::vector<Report> reports = read_reports(options.files);
+  const Comparison comparison = compare_reports(reports[0], reports[1], options.rules);
+  comparison.print();
+  const auto junit = [&] {
+    std::vector<std::string> regressions;
+    for (const auto& [name, detail] : comparison.of(Change::kRegression)) {
+      regressions.push_back(
+          fmt::format("regression: {}{}{}", name, name.empty() ? "" : ": ", detail));
+    }
+    return junit_xml(reports[1], regressions);
+  };
+  write_output_files(options, {{"--json", [&] { return comparison.json(); }},
+                               {"--markdown", [&] { return comparison.markdown(); }},
+                               {"--junit", junit}});
+  return comparison.regressed() ? kExitFailed : kExitOk;
+}
 
-int export_cases(const Catalog& catalog, const Options& options) {
+int merge_command(const Catalog&, const Options& options) {
+  check_output_files(options, options.files);
+  std::vector<Report> parts = read_reports(options.files);
+  const Report merged =
+      options.merge_repeats ? merge_repeats(std::move(parts)) : merge_shards(std::move(parts));
+  write_output_files(options, merged);
+  print_summary(merged);
+  return kExitOk;
+}
+
+int report_command(const Catalog&, const Options& options) {
+  check_output_files(options, options.files);
+  const std::vector<Report> reports = read_reports(options.files);
+  write_output_files(options, {{"--html", [&] { return html_report(reports); }}});
+  const std::string& path = options.outputs.at("--html");
+  if (path != kStandardOutput) print_line("wrote " + path);
+  return kExitOk;
+}
+
+int list_command(const Catalog& catalog, const Options& options) {
+  for (const GridCase& listed : select_cases(catalog, options.selection)) print_line(listed.name);
+  return kExitOk;
+}
+
+int export_command(const Catalog& catalog, const Options& options) {
   const std::vector<GridCase> cases = select_cases(catalog, options.selection);
   const std::string directory = options.directory.value_or("");
   make_writable_directory(directory);
@@ -29,39 +70,13 @@ int export_cases(const Catalog& catalog, const Options& options) {
   for (const GridCase& grid_case : cases) {
     throw_if_interrupted();
     with_context(grid_case.name, [&] {
-      write_case_file(fs::path(directory) / grid_case.file_name(),
+      write_case_file(std::filesystem::path(directory) / grid_case.file_name(),
                       grid_case.generate(options.worker.seed));
     });
   }
-  print_line(fmt::format("wrote {} case file{} to {}", cases.size(), cases.size() == 1 ? "" : "s",
-                         directory));
+  print_line(fmt::format("wrote {} to {}", count_of(cases.size(), "case file"), directory));
   return kExitOk;
 }
-
-int dispatch(const Catalog& catalog, const Options& options) {
-  switch (options.command) {
-    case Command::kList:
-      for (const GridCase& listed : select_cases(catalog, options.selection)) {
-        print_line(listed.name);
-      }
-      return kExitOk;
-    case Command::kExport:
-      return export_cases(catalog, options);
-    case Command::kCompare:
-      return compare_command(options);
-    case Command::kMerge:
-      return merge_command(options);
-    case Command::kReport:
-      return report_command(options);
-    case Command::kDevices:
-      print_devices(options.worker);
-      return kExitOk;
-    default:
-      return judge_cases(catalog, options);
-  }
-}
-
-}  // namespace
 
 int run_program(const std::vector<std::string>& command_line, const Catalog& catalog,
                 const BuiltIns& built_ins) {
@@ -73,9 +88,9 @@ int run_program(const std::vector<std::string>& command_line, const Catalog& cat
   (void)std::signal(SIGCHLD, SIG_DFL);  // if inherited as ignored, workers' exits could not be read
   try {
     const std::optional<Options> options = parse_options(command_line, catalog);
-    if (options && !options->standard_output.empty()) reserve_standard_output();
-    const int code = options ? dispatch(catalog, *options) : kExitOk;
-    // A terminal that hung up takes no more text, and the signal is then the cause to report.
+    if (options) reserve_standard_output(*options);
+    const int code = options ? options->command(catalog, *options) : kExitOk;
+    // Not after an interrupt: SIGHUP makes printing fail too, and is then the cause to report.
     if (code <= kExitFailed) check_printed();
     return code;
   } catch (const InputError& error) {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "harness/cases/operation.hpp"
-#include "harness/worker/implementation.hpp"
+#include "harness/grids/catalog.hpp"
+#include "harness/worker/backend.hpp"
 
 namespace moe {
 

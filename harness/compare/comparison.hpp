@@ -1,7 +1,9 @@
 // What changed from one report to another.
 #pragma once
 
-#include "harness/report/pace.hpp"
+#include <span>
+
+#include "harness/regression/time_ratios.hpp"
 
 namespace moe {
 
@@ -14,7 +16,6 @@ struct CompareRules {
   bool same_inputs = false;
 };
 
-// In the order in which they are shown.
 enum class Change : uint8_t {
   kRegression,
   kNote,
@@ -32,17 +33,10 @@ enum class Change : uint8_t {
   kLegalDifference,
   kTimeRatio,
 };
-inline constexpr size_t kChangeCount = static_cast<size_t>(Change::kTimeRatio) + 1;
 
 struct Finding {
   std::string name;  // of a case; empty for the run as a whole
   std::string detail;
-};
-
-struct OutputClasses {
-  size_t identical = 0;
-  size_t legal = 0;
-  size_t wrong = 0;
 };
 
 // A row of `times`, with each device's share of its own limit; 0 where that is unknown.
@@ -53,27 +47,42 @@ struct ComparedTime {
 };
 
 struct Comparison {
-  std::array<std::vector<Finding>, kChangeCount> findings;
+  const Report& before;
+  const Report& now;
+  CompareRules rules;
+
+  std::map<Change, std::vector<Finding>> findings = {};  // no list is empty
   size_t common_cases = 0;
   size_t missing_cases = 0;  // of the baseline's
   size_t baseline_passes = 0;
-  size_t kept_passes = 0;  // those of them that still pass
-  OutputClasses outputs;
-  std::vector<ComparedTime> times;
-  bool has_times = false;  // in the baseline
+  size_t kept_passes = 0;    // those of them that still pass
+  size_t waived_passes = 0;  // and those that now fail under a waiver
+  size_t identical_outputs = 0;
+  size_t legal_outputs = 0;  // different, but legal
+  size_t wrong_outputs = 0;
+  std::vector<ComparedTime> times = {};
   bool times_gated = false;
 
   void add(Change change, std::string name, std::string detail) {
-    findings[static_cast<size_t>(change)].push_back({std::move(name), std::move(detail)});
+    findings[change].push_back({std::move(name), std::move(detail)});
   }
   // A regression, or a note if `flag` was given.
   void add_unless(bool allowed, const char* flag, std::string name, const std::string& detail);
-  const std::vector<Finding>& of(Change change) const {
-    return findings[static_cast<size_t>(change)];
+  std::span<const Finding> of(Change change) const {
+    return findings.contains(change) ? findings.at(change) : std::span<const Finding>();
   }
-  bool regressed() const { return !of(Change::kRegression).empty(); }
+  bool regressed() const { return findings.contains(Change::kRegression); }
+
+  // For the terminal, for a pull request, and for programs.
+  void print() const;
+  std::string markdown() const;
+  std::string json() const;
 };
 
 Comparison compare_reports(const Report& before, const Report& now, const CompareRules& rules);
+
+// The part of that for times. `pairs` are the cases that the baseline timed and that still pass.
+// On the same device, a time that cannot be gated is a regression.
+void compare_times(std::vector<TimedPair> pairs, Comparison& comparison);
 
 }  // namespace moe

@@ -4,7 +4,6 @@
 
 #include <set>
 #include <span>
-#include <unordered_map>
 
 #include "harness/core/errors.hpp"
 
@@ -43,37 +42,31 @@ void check_no_overlap(const std::vector<Report>& shards) {
   }
 }
 
-// By the count of cases, since a shard that has none writes no report.
+// Counts cases and not shards, since a shard that has none writes no report.
 void check_no_gap(const std::vector<Report>& shards) {
-  struct Whole {
-    const Report* first = nullptr;
-    size_t cases = 0;
-    std::set<size_t> present;
-  };
-  std::map<std::pair<std::string, size_t>, Whole> wholes;
+  std::map<std::pair<std::string, size_t>, std::vector<const Report*>> selections;
   for (const Report& report : shards) {
-    if (!report.shard) continue;
-    Whole& whole = wholes[{report.shard->of_selection, report.shard->count}];
-    if (whole.first == nullptr) whole.first = &report;
-    whole.cases += report.cases.size();
-    whole.present.insert(report.shard->index);
+    if (report.shard)
+      selections[{report.shard->of_selection, report.shard->count}].push_back(&report);
   }
-  for (const auto& entry : wholes) {
-    const Whole& whole = entry.second;
-    const ShardInfo& shard = *whole.first->shard;
-    if (whole.cases == shard.of_cases) continue;
+  for (const auto& [selection, parts] : selections) {
+    const ShardInfo& shard = *parts.front()->shard;
+    size_t cases = 0;
+    for (const Report* part : parts) cases += part->cases.size();
+    if (cases == shard.of_cases) continue;
     constexpr size_t kMostNamed = 20;
     std::vector<std::string> missing;
     for (size_t index = 1; index <= shard.count && missing.size() < kMostNamed; ++index) {
-      if (!whole.present.contains(index))
+      if (std::ranges::none_of(parts, [&](auto* part) { return part->shard->index == index; }))
         missing.push_back(fmt::format("{}/{}", index, shard.count));
     }
     bad_input(
         "there is a gap: the selection of {} has {} cases, but its shards here have {}; missing: "
         "{}{}",
-        whole.first->source, shard.of_cases, whole.cases, fmt::join(missing, ", "),
-        wholes.size() > 1 ? ". The other reports were made with another selection or shard count"
-                          : "");
+        parts.front()->source, shard.of_cases, cases, fmt::join(missing, ", "),
+        selections.size() > 1
+            ? ". The other reports were made with another selection or shard count"
+            : "");
   }
 }
 
@@ -92,7 +85,8 @@ void check_same_host_counts(const Report& all, const Report& repeat) {
   }
 }
 
-// Two runs do not measure five bandwidths alike to five digits.
+// Whether `all` already includes a run of `next`. Five equal bandwidths in a row show that, since
+// two runs would not measure them alike to five digits.
 bool holds_a_run_of(const Limits& all, const Limits& next) {
   constexpr std::ptrdiff_t kEnough = 5;
   const std::vector<double>& samples = next.copy_gb_per_s;
@@ -102,7 +96,6 @@ bool holds_a_run_of(const Limits& all, const Limits& next) {
   return false;
 }
 
-// Which result speaks for a case that had several.
 bool is_worse(const CaseResult& a, const CaseResult& b) {
   return std::pair(badness(a.status), badness(a.unwaived_status())) >
          std::pair(badness(b.status), badness(b.unwaived_status()));
@@ -172,7 +165,7 @@ Report merge_shards(std::vector<Report> shards) {
     whole.environment.started_at =
         std::min(whole.environment.started_at, shard.environment.started_at);
   }
-  // Whatever the order of the files.
+  // Sorted, so that the order of the files does not matter.
   std::ranges::stable_sort(whole.cases, {}, &CaseResult::name);
   return whole;
 }
@@ -198,7 +191,7 @@ Report merge_repeats(std::vector<Report> repeats) {
         all.environment.cpu != repeat.environment.cpu) {
       bad_input("{} and {} were timed on different CPUs", all.source, repeat.source);
     }
-    // A copy would pass for a run with no noise at all.
+    // A copy of a run would look like a repeat with no noise at all.
     if (!seen.emplace(repeat.environment.started_at, repeat.seconds).second ||
         holds_a_run_of(all.limits, repeat.limits)) {
       bad_input("{} holds the same run as an earlier file", repeat.source);
@@ -210,13 +203,13 @@ Report merge_repeats(std::vector<Report> repeats) {
 }
 
 void add_repeat(Report& all, Report next) {
-  const std::unordered_map<std::string, size_t> places = all.case_places();
+  const std::unordered_map<std::string, size_t> indices = all.case_indices();
   const std::vector<std::string> keys = next.case_keys();
   all.cut_short = all.cut_short || !next.complete();
   for (size_t i = 0; i < keys.size(); ++i) {
-    const auto place = places.find(keys[i]);
-    if (place != places.end())
-      add_result(all.cases[place->second], all.runs, std::move(next.cases[i]), next.runs);
+    const auto index = indices.find(keys[i]);
+    if (index != indices.end())
+      add_result(all.cases[index->second], all.runs, std::move(next.cases[i]), next.runs);
   }
   all.runs += next.runs;
   all.seconds += next.seconds;

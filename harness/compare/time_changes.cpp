@@ -1,11 +1,11 @@
-#include "harness/compare/time_changes.hpp"
-
 #include <fmt/core.h>
 
 #include <cmath>
 #include <set>
 
+#include "harness/compare/comparison.hpp"
 #include "harness/core/statistics.hpp"
+#include "harness/core/text.hpp"
 
 namespace moe {
 namespace {
@@ -27,12 +27,6 @@ double machine_drift(const Limits& before, const Limits& now) {
   return std::log(median(before.copy_gb_per_s) / median(now.copy_gb_per_s));
 }
 
-double floor_share(const Report& report, const CaseResult& result, size_t cache) {
-  if (report.limits.empty()) return 0;
-  return report.limits.floor_us(result.timing->traffic.bytes, cache) /
-         result.timing->series[cache].median_us();
-}
-
 // Empty if the two times are of the same work.
 std::string why_not_alike(const CaseResult& before, const CaseResult& now) {
   if (before.input_digest.empty() || now.input_digest.empty()) return "it has no input digest";
@@ -50,10 +44,8 @@ std::string why_not_alike(const CaseResult& before, const CaseResult& now) {
   return "";
 }
 
-// Takes out and lists the pairs that cannot be compared. Returns what that costs the gate, if
-// anything.
-std::string drop_unlike(std::vector<TimedPair>& pairs, const CompareRules& rules,
-                        Comparison& comparison) {
+// Removes and lists the pairs that cannot be compared. Returns a message if no flag excuses some.
+std::string drop_unlike(std::vector<TimedPair>& pairs, Comparison& comparison) {
   const size_t all = pairs.size();
   std::vector<Finding> lost;
   std::erase_if(pairs, [&](const TimedPair& pair) {
@@ -64,7 +56,8 @@ std::string drop_unlike(std::vector<TimedPair>& pairs, const CompareRules& rules
     const bool same_inputs = before.input_digest == now.input_digest;
     if (same_inputs) comparison.add(Change::kLostTiming, now.name, why);
     const bool moved = before.transport != now.transport || now.shares_gpu;
-    if (!(same_inputs && moved && rules.allow_transport_change)) lost.push_back({now.name, why});
+    const bool excused = same_inputs && moved && comparison.rules.allow_transport_change;
+    if (!excused) lost.push_back({now.name, why});
     return true;
   });
   if (lost.empty()) return "";
@@ -78,39 +71,40 @@ std::string why_too_few_runs(const std::vector<TimedPair>& pairs) {
   for (const TimedPair& pair : pairs) runs = std::max(runs, runs_in(*pair.before->timing));
   if (runs >= kLeastBaselineRuns) return "";
   return fmt::format(
-      "times cannot be gated: the baseline has {} run{}, and needs {} or more to show its noise, "
+      "times cannot be gated: the baseline has {}, and needs {} or more to show its noise, "
       "so make it with --repeat",
-      runs, runs == 1 ? "" : "s", kLeastBaselineRuns);
+      count_of(runs, "run"), kLeastBaselineRuns);
 }
 
-void add_time(const ComparedTime& time, double threshold, Comparison& comparison) {
+void add_time(const ComparedTime& time, Comparison& comparison) {
   const TimeRatio& ratio = time.ratio;
   std::string detail = ratio.figures();
   if (time.old_share > 0 && time.new_share > 0) {
     detail += fmt::format(", from {:.1f}% to {:.1f}% of the limit", 100 * time.old_share,
                           100 * time.new_share);
   }
-  Change change = Change::kTimeRatio;
-  if (comparison.times_gated && ratio.pace == Pace::kSlower) change = Change::kRegression;
-  if (comparison.times_gated && ratio.pace == Pace::kFaster) change = Change::kSpeedUp;
   const bool is_operation = ratio.name.empty();
-  if (comparison.times_gated && ratio.pace == Pace::kTooNoisy &&
-      (is_operation || ratio.ratio > 1 + threshold)) {
-    change = Change::kTooNoisy;
-  }
-  if (change != Change::kTimeRatio || is_operation || !comparison.times_gated) {
-    comparison.add(change, ratio.subject(), detail);
+  const bool over_threshold = ratio.ratio > 1 + comparison.rules.threshold;
+  const bool gated = comparison.times_gated;
+  if (gated && ratio.verdict == TimeVerdict::kSlower) {
+    comparison.add(Change::kRegression, ratio.subject(), detail);
+  } else if (gated && ratio.verdict == TimeVerdict::kFaster) {
+    comparison.add(Change::kSpeedUp, ratio.subject(), detail);
+  } else if (gated && ratio.verdict == TimeVerdict::kTooNoisy && (is_operation || over_threshold)) {
+    comparison.add(Change::kTooNoisy, ratio.subject(), detail);
+  } else if (is_operation || !gated) {
+    comparison.add(Change::kTimeRatio, ratio.subject(), detail);
   }
   comparison.times.push_back(time);
 }
 
 }  // namespace
 
-void compare_times(const Report& before, const Report& now, std::vector<TimedPair> pairs,
-                   const CompareRules& rules, Comparison& comparison) {
-  comparison.has_times =
-      std::ranges::any_of(before.cases, [](const CaseResult& c) { return c.timing.has_value(); });
-  const std::string lost = drop_unlike(pairs, rules, comparison);
+void compare_times(std::vector<TimedPair> pairs, Comparison& comparison) {
+  const Report& before = comparison.before;
+  const Report& now = comparison.now;
+  const CompareRules& rules = comparison.rules;
+  const std::string lost = drop_unlike(pairs, comparison);
   if (before.implementation.simulated != now.implementation.simulated) {
     if (pairs.empty()) return;
     return comparison.add(Change::kNote, "",
@@ -136,13 +130,14 @@ void compare_times(const Report& before, const Report& now, std::vector<TimedPai
   std::map<std::string_view, TimedPair> by_name;
   for (const TimedPair& pair : pairs) by_name.emplace(pair.now->name, pair);
   const double drift = same_device(before, now) ? machine_drift(before.limits, now.limits) : 0;
-  for (const TimeRatio& ratio : judge_stored(pairs, rules.threshold, drift)) {
+  for (const TimeRatio& ratio : compare_stored_times(pairs, rules.threshold, drift)) {
     ComparedTime time{ratio};
     if (const auto pair = by_name.find(ratio.name); pair != by_name.end()) {
-      time.old_share = floor_share(before, *pair->second.before, ratio.cache);
-      time.new_share = floor_share(now, *pair->second.now, ratio.cache);
+      const auto& [old, fresh] = pair->second;
+      time.old_share = before.limits.floor_share(*old->timing, ratio.cache).value_or(0);
+      time.new_share = now.limits.floor_share(*fresh->timing, ratio.cache).value_or(0);
     }
-    add_time(time, rules.threshold, comparison);
+    add_time(time, comparison);
   }
 }
 

@@ -15,6 +15,7 @@ class Deadline {
   explicit Deadline(double seconds) : seconds_(seconds) {}
 
   double seconds() const { return seconds_; }
+  double share_used() const { return seconds_since(start_) / seconds_; }
   bool passed() const { return seconds_since(start_) >= seconds_; }
 
  private:

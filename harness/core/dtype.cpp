@@ -2,7 +2,7 @@
 
 #include <Eigen/Core>
 #include <algorithm>
-#include <array>
+#include <cmath>
 #include <cstring>
 #include <limits>
 
@@ -53,53 +53,72 @@ T load(const std::byte* from) {
   return value;
 }
 
+bool is_float8(const NumberFormat& format) { return format.bits == 8 && format.digits > 0; }
+
+constexpr unsigned kSignBit = 0x80;
+
+double decode_float8(const NumberFormat& format, unsigned code) {
+  const int fraction_bits = format.digits - 1;
+  if (code == format.poison) return NAN;
+  if (fraction_bits == 0) return std::ldexp(format.least_normal, static_cast<int>(code));  // e8m0
+  const unsigned hidden_bit = 1U << fraction_bits;
+  const unsigned fraction = code % hidden_bit;
+  const auto exponent = static_cast<int>(code % kSignBit / hidden_bit);
+  const double least_subnormal = format.least_normal / hidden_bit;
+  double size = exponent == 0 ? fraction * least_subnormal
+                              : std::ldexp((hidden_bit + fraction) * least_subnormal, exponent - 1);
+  if (size > format.largest) size = format.has_infinity && fraction == 0 ? INFINITY : NAN;
+  return code < kSignBit ? size : -size;
+}
+
+unsigned encode_float8(const NumberFormat& format, double value) {
+  const int fraction_bits = format.digits - 1;
+  if (std::isnan(value) || (fraction_bits == 0 && value <= 0)) return format.poison;
+  // Infinity, if there is one, has the code of the first power of two that is out of range.
+  const double size = std::min(std::abs(value), std::ldexp(2, std::ilogb(format.largest)));
+  const int binade = std::ilogb(std::max(size / format.least_normal, 1.0));
+  const double ulp = std::ldexp(format.least_normal, binade - fraction_bits);
+  const auto significand = static_cast<unsigned>(std::nearbyint(size / ulp));
+  if (significand * ulp > format.largest && !format.has_infinity) return format.poison;
+  const unsigned code = (binade << fraction_bits) + significand;
+  if (fraction_bits == 0) return std::max(code, 1U) - 1;         // e8m0 starts at its least normal
+  const bool has_negative = (code | kSignBit) != format.poison;  // an FNUZ zero has none
+  return std::signbit(value) && has_negative ? code | kSignBit : code;
+}
+
 }  // namespace
 
 bool belongs(DType dtype, DTypeClass wanted) {
-  const bool integer = info(dtype).code == MOE_INT || info(dtype).code == MOE_UINT;
-  switch (wanted) {
-    case DTypeClass::kFloat:
-      return info(dtype).code == MOE_FLOAT || dtype == DType::kBF16;
-    case DTypeClass::kInteger:
-      return integer;
-    case DTypeClass::kFlag:
-      return integer || dtype == DType::kBool;
-    default:
-      return true;
-  }
+  const NumberFormat& format = info(dtype);
+  const bool integer = format.code == MOE_INT || format.code == MOE_UINT;
+  const bool wide_float = format.code == MOE_FLOAT || format.code == MOE_BFLOAT;
+  if (wanted == DTypeClass::kFloat) return wide_float && !format.file_name.empty();
+  if (wanted == DTypeClass::kInteger) return integer;
+  if (wanted == DTypeClass::kFlag) return integer || format.code == MOE_BOOL;
+  return true;
 }
 
 std::string_view describe(DTypeClass wanted) {
-  constexpr std::array<std::string_view, 4> kWords{"f64, f32, f16 or bf16", "an integer type",
-                                                   "bool or an integer type", "any type"};
-  return kWords[static_cast<size_t>(wanted)];
+  if (wanted == DTypeClass::kFloat) return "f64, f32, f16 or bf16";
+  if (wanted == DTypeClass::kInteger) return "an integer type";
+  if (wanted == DTypeClass::kFlag) return "bool or an integer type";
+  return "any type";
 }
 
 DType parse_dtype(std::string_view name) {
+  if (const std::optional<DType> dtype = find_dtype(name)) return *dtype;
   std::vector<std::string> known;
-  for (const NumberFormat& entry : kNumberFormats) {
-    if (entry.file_name.empty()) continue;
-    if (name == entry.name || name == entry.file_name) return entry.dtype;
-    known.emplace_back(entry.file_name);
+  for (const NumberFormat& format : kNumberFormats) {
+    if (!format.file_name.empty()) known.emplace_back(format.file_name);
   }
   unknown_name("dtype", name, known);
 }
 
-moe_dtype to_plugin(DType dtype) {
-  return {info(dtype).code, static_cast<uint8_t>(size_of(dtype) * 8), 1};
-}
-
-std::optional<DType> from_plugin(moe_dtype dtype) {
-  for (const NumberFormat& entry : kNumberFormats) {
-    if (entry.file_name.empty()) continue;
-    if (dtype.code == entry.code && dtype.bits == entry.bits && dtype.lanes == 1) {
-      return entry.dtype;
-    }
-  }
-  return std::nullopt;
-}
-
 void decode(DType dtype, const std::byte* from, std::span<double> to) {
+  if (is_float8(info(dtype))) {
+    for (double& value : to) value = decode_float8(info(dtype), std::to_integer<unsigned>(*from++));
+    return;
+  }
   with_storage(dtype, [&]<class T>(T) {
     double* values = to.data();
 #pragma omp simd
@@ -110,6 +129,10 @@ void decode(DType dtype, const std::byte* from, std::span<double> to) {
 }
 
 void encode(DType dtype, std::span<const double> from, std::byte* to) {
+  if (is_float8(info(dtype))) {
+    for (const double value : from) *to++ = std::byte(encode_float8(info(dtype), value));
+    return;
+  }
   with_storage(dtype, [&]<class T>(T) {
     for (size_t i = 0; i < from.size(); ++i) {
       const auto value = static_cast<T>(from[i]);

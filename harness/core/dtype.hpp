@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string_view>
 
@@ -20,10 +19,8 @@ std::string_view describe(DTypeClass wanted);
 // Takes either spelling; throws an input error for an unknown one.
 DType parse_dtype(std::string_view name);
 
-moe_dtype to_plugin(DType dtype);
-std::optional<DType> from_plugin(moe_dtype dtype);
-
-// 8-bit floats and complex numbers are only ever copied, so these throw on them.
+// Floats round to nearest, ties to even. One out of range becomes infinite, or NaN in a format with
+// no infinity. Complex numbers are only ever copied, so these throw on them.
 void decode(DType dtype, const std::byte* from, std::span<double> to);
 void encode(DType dtype, std::span<const double> from, std::byte* to);
 

@@ -36,11 +36,6 @@ bool transfer_all(size_t bytes, Step step) {
   bad_input("{}: cannot write: {}", path, system_error_text());
 }
 
-bool is_stream(const std::string& path) {
-  std::error_code ignored;
-  return fs::is_other(path, ignored);
-}
-
 }  // namespace
 
 Descriptor::~Descriptor() {
@@ -71,6 +66,11 @@ uint64_t size_of_file(int descriptor) {
   return fstat(descriptor, &status) == 0 ? static_cast<uint64_t>(status.st_size) : 0;
 }
 
+bool is_stream(const std::string& path) {
+  std::error_code ignored;
+  return fs::is_other(path, ignored);
+}
+
 std::string read_text_file(const std::string& path, size_t limit) {
   // zlib passes through what is not gzip.
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rbe"), gzclose);
@@ -79,7 +79,7 @@ std::string read_text_file(const std::string& path, size_t limit) {
   const uint64_t size = fs::file_size(path, not_a_regular_file);
   const uint64_t stored = not_a_regular_file ? 0 : size;
   std::string text;
-  text.reserve(std::min<size_t>(stored, limit) + 1024);  // room for a parser's padding
+  text.reserve(std::min<size_t>(stored, limit));
   std::array<char, 65536> buffer;
   while (stored <= limit && text.size() <= limit) {
     const int got = gzread(file.get(), buffer.data(), buffer.size());
@@ -142,7 +142,7 @@ void AtomicFile::commit() {
 }
 
 void AtomicFile::check_writable(const std::string& path) {
-  // Opening and closing a pipe would end its reader.
+  // A pipe is not opened, as closing it again would give its reader an end of file.
   if (!is_stream(path)) {
     const AtomicFile probe(path);
   } else if (access(path.c_str(), W_OK) != 0) {

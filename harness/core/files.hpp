@@ -33,6 +33,9 @@ bool write_all(int descriptor, std::span<const std::byte> from);
 
 uint64_t size_of_file(int descriptor);
 
+// A pipe or a device, as opposed to a file, a folder or nothing.
+bool is_stream(const std::string& path);
+
 // Pipes work too, and gzip is inflated. Throws an input error past `limit` bytes of text.
 std::string read_text_file(const std::string& path, size_t limit);
 

@@ -23,7 +23,6 @@ void catch_interrupts() {
   sigaction(SIGHUP, nullptr, &inherited);
   if (inherited.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // respects nohup
   (void)std::signal(SIGPIPE, SIG_IGN);  // `| head` must not cost the report
-  (void)std::signal(SIGXFSZ, SIG_IGN);  // nor `ulimit -f`; the write fails instead, in workers too
 }
 
 int interrupt_signal() { return received; }

@@ -10,7 +10,7 @@ std::string cpu_name();
 // Within the limits of a container, a Slurm job or a systemd unit.
 uint64_t available_memory();
 
-// What another process like this one would take. Libraries that they would share are left out.
+// The memory that another process like this one would take, without shared libraries.
 uint64_t own_memory();
 
 // How many processes the system has killed for lack of memory, its own or a cgroup's.

@@ -8,7 +8,7 @@ namespace moe {
 
 int usable_cores();  // within the process's affinity
 
-// Moves this thread to one of the usable cores, counted round, but leaves it free to move on.
+// Moves this thread to the usable core `number`, modulo their count, without pinning it there.
 void move_to_core(int number);
 
 // Marks one core as taken while it lives.
@@ -20,7 +20,7 @@ class BusyCore {
   ~BusyCore();
 };
 
-// Cuts `count` items of `cost` elements each into chunks. The cuts do not depend on the machine.
+// Cuts `items` of `cost` elements each into chunks. The cuts do not depend on the machine.
 struct Chunks {
   Chunks(int64_t items, int64_t cost);
 

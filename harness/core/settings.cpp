@@ -31,13 +31,15 @@ std::optional<bool> as_flag(const Value& value) {
   return std::nullopt;
 }
 
-Field make_field(std::string name, Field::Kind kind, double least = 0, double most = 0) {
-  Field field;
-  field.name = std::move(name);
-  field.kind = kind;
-  field.least = least;
-  field.most = most;
-  return field;
+template <class T>
+Setting<T> make_setting(const std::string& name, Field::Kind kind, double least = 0,
+                        double most = 0) {
+  Setting<T> setting;
+  setting.name = name;
+  setting.kind = kind;
+  setting.least = least;
+  setting.most = most;
+  return setting;
 }
 
 }  // namespace
@@ -64,10 +66,15 @@ const Value* Settings::find(std::string_view name) const {
   return entry == entries_.end() ? nullptr : &entry->second;
 }
 
-const Value& Settings::at(std::string_view name) const {
-  const Value* value = find(name);
-  if (value == nullptr) throw std::logic_error(fmt::format("'{}' is not set", name));
-  return *value;
+const Value* Settings::find(const Field& field) const {
+  const Value* value = find(field.name);
+  return value != nullptr || field.axis_name.empty() ? value : find(field.axis_name);
+}
+
+const Value& Settings::at(const Field& field) const {
+  if (const Value* value = find(field)) return *value;
+  if (!field.fallback) throw std::logic_error(fmt::format("'{}' is not set", field.name));
+  return *field.fallback;
 }
 
 Json to_json(const Settings& settings) {
@@ -95,36 +102,25 @@ Settings settings_from_json(const Json& object) {
   return settings;
 }
 
-Field Field::flag(std::string name, bool fallback) {
-  return make_field(std::move(name), Kind::kFlag).by_default(fallback);
+Setting<bool> Field::flag(const std::string& name, bool fallback) {
+  return make_setting<bool>(name, Kind::kFlag).by_default(fallback);
 }
 
-Field Field::integer(std::string name, int64_t least, int64_t most) {
-  return make_field(std::move(name), Kind::kInteger, static_cast<double>(least),
-                    static_cast<double>(most));
+Setting<int64_t> Field::integer(const std::string& name, int64_t least, int64_t most) {
+  return make_setting<int64_t>(name, Kind::kInteger, static_cast<double>(least),
+                               static_cast<double>(most));
 }
 
-Field Field::real(std::string name, double least, double most) {
-  return make_field(std::move(name), Kind::kReal, least, most);
+Setting<double> Field::real(const std::string& name, double least, double most) {
+  return make_setting<double>(name, Kind::kReal, least, most);
 }
 
-Field Field::choice(std::string name, std::vector<std::string> choices) {
-  Field field = make_field(std::move(name), Kind::kChoice);
-  field.choices = std::move(choices);
-  return field.by_default(field.choices.front());
-}
-
-Field Field::by_default(const Value& value) const {
-  Field field = *this;
-  field.fallback = accept(value);
-  return field;
-}
-
-Field Field::mandatory() const {
-  Field field = *this;
-  field.required = true;
-  field.fallback.reset();
-  return field;
+Setting<std::string> Field::choice(const std::string& name,
+                                   const std::vector<std::string>& choices) {
+  std::vector<std::pair<std::string, std::string>> spellings;
+  spellings.reserve(choices.size());
+  for (const std::string& text : choices) spellings.emplace_back(text, text);
+  return enumeration(name, spellings);
 }
 
 Value Field::accept(const Value& value) const {

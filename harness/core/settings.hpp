@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -9,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "harness/core/changed.hpp"
 #include "harness/core/json.hpp"
 
 namespace moe {
@@ -18,6 +20,10 @@ using Value = std::variant<bool, int64_t, double, std::string>;
 // The shortest text that reads back as the same value.
 std::string to_string(const Value& value);
 Json to_json(const Value& value);
+
+struct Field;
+template <class T>
+struct Setting;
 
 // Named values in a fixed order: an operation's attributes, or a case's axes.
 class Settings {
@@ -29,19 +35,21 @@ class Settings {
 
   void set(std::string_view name, Value value);
   const Value* find(std::string_view name) const;
-  bool has(std::string_view name) const { return find(name) != nullptr; }
-
-  bool flag(std::string_view name) const { return std::get<bool>(at(name)); }
-  int64_t integer(std::string_view name) const { return std::get<int64_t>(at(name)); }
-  double real(std::string_view name) const { return std::get<double>(at(name)); }
-  const std::string& text(std::string_view name) const { return std::get<std::string>(at(name)); }
+  // These take an attribute under its own name or that of its axis.
+  const Value* find(const Field& field) const;
+  bool has(const Field& field) const { return find(field) != nullptr; }
+  // The value that is set, or else the default.
+  template <class T>
+  const T& operator[](const Setting<T>& setting) const {
+    return setting.typed(at(setting));
+  }
 
   auto begin() const { return entries_.begin(); }
   auto end() const { return entries_.end(); }
   bool operator==(const Settings&) const = default;
 
  private:
-  const Value& at(std::string_view name) const;
+  const Value& at(const Field& field) const;
 
   std::vector<Entry> entries_;
 };
@@ -63,21 +71,72 @@ struct Field {
   double least = 0;
   double most = 0;
   std::vector<std::string> choices;
+  std::string meaning;      // for the manual
+  std::string axis_name;    // of an attribute whose axis has another name
+  bool keeps_data = false;  // of an axis: cases that differ only in it get the same inputs
 
-  static Field flag(std::string name, bool fallback = false);
-  static Field integer(std::string name, int64_t least, int64_t most);
-  static Field real(std::string name, double least,
-                    double most = std::numeric_limits<float>::max());
-  static Field choice(std::string name, std::vector<std::string> choices);  // the first by default
-
-  Field by_default(const Value& value) const;
-  Field mandatory() const;
+  static Setting<bool> flag(const std::string& name, bool fallback = false);
+  static Setting<int64_t> integer(const std::string& name, int64_t least, int64_t most);
+  static Setting<double> real(const std::string& name, double least,
+                              double most = std::numeric_limits<float>::max());
+  // The first choice is the default.
+  static Setting<std::string> choice(const std::string& name,
+                                     const std::vector<std::string>& choices);
+  template <class T>
+  static Setting<T> enumeration(const std::string& name,
+                                const std::vector<std::pair<std::string, T>>& spellings);
 
   // Converts to this field's kind, or throws an input error. "2" is a number, and "True" or 1 a
   // flag.
   Value accept(const Value& value) const;
   Value parse(std::string_view text) const;
 };
+
+// A field whose values have the type T. Each method gives a changed copy.
+template <class T>
+struct Setting : Field {
+  std::vector<std::pair<std::string, T>> spellings;  // of a choice
+
+  Setting by_default(const Value& value) const {
+    return changed(changed(*this, &Field::required, false), &Field::fallback, accept(value));
+  }
+  Setting mandatory() const {
+    return changed(changed(*this, &Field::required, true), &Field::fallback, std::nullopt);
+  }
+  Setting means(const char* words) const { return changed(*this, &Field::meaning, words); }
+  Setting with_axis_name(const char* other) const {
+    return changed(*this, &Field::axis_name, other);
+  }
+  Setting as_axis() const { return changed(*this, &Field::name, axis_name); }
+  Setting keeping_data() const { return changed(*this, &Field::keeps_data, true); }
+
+  // `value` must be one that this field accepted.
+  const T& typed(const Value& value) const {
+    if constexpr (std::is_arithmetic_v<T>) {
+      return std::get<T>(value);
+    } else {
+      return std::ranges::find(spellings, std::get<std::string>(value),
+                               &std::pair<std::string, T>::first)
+          ->second;
+    }
+  }
+  const std::string& spelling(const T& value) const {
+    return std::ranges::find(spellings, value, &std::pair<std::string, T>::second)->first;
+  }
+  // Throws an input error for a value that the field does not accept.
+  T read(const Value& value) const { return typed(accept(value)); }
+};
+
+template <class T>
+Setting<T> Field::enumeration(const std::string& name,
+                              const std::vector<std::pair<std::string, T>>& spellings) {
+  Setting<T> setting;
+  setting.name = name;
+  setting.kind = Kind::kChoice;
+  setting.spellings = spellings;
+  for (const auto& spelled : spellings) setting.choices.push_back(spelled.first);
+  return setting.by_default(setting.choices.front());
+}
 
 // `noun` says in errors what a field is: "attribute" or "axis".
 const Field& find_field(const std::vector<Field>& fields, std::string_view name,

@@ -18,20 +18,20 @@ double mean(const std::vector<double>& values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
-double middle_mean(std::vector<double> values) {
+double interquartile_mean(std::vector<double> values) {
   std::ranges::sort(values);
   const auto quarter = std::ssize(values) / 4;
   return mean({values.begin() + quarter, values.end() - quarter});
 }
 
-double squared_spread(const std::vector<double>& values) {
+double sum_of_squares(const std::vector<double>& values) {
   const double centre = mean(values);
   double sum = 0;
   for (const double value : values) sum += (value - centre) * (value - centre);
   return sum;
 }
 
-double robust_deviation(std::vector<double> values) {
+double scaled_mad(std::vector<double> values) {
   constexpr double kToNormal = 1.4826;
   const double centre = median(values);
   for (double& value : values) value = std::abs(value - centre);

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <utility>
 
@@ -63,11 +64,24 @@ double Tensor::real(int64_t index) const {
   return value;
 }
 
+std::optional<int64_t> find_outside(const Tensor& tensor, int64_t first, int64_t end, double least,
+                                    double most) {
+  std::array<double, 1024> chunk;
+  for (; first < end; first += std::ssize(chunk)) {
+    const std::span values(chunk.data(), std::min<size_t>(chunk.size(), end - first));
+    tensor.read(first, values);
+    const auto found =
+        std::ranges::find_if(values, [=](double x) { return !(x >= least && x <= most); });
+    if (found != values.end()) return first + (found - values.begin());
+  }
+  return std::nullopt;
+}
+
 Tensor take(const Tensor& tensor, size_t dimension, const std::vector<int64_t>& kept) {
   Shape shape = tensor.shape();
   const int64_t extent = std::exchange(shape.at(dimension), std::ssize(kept));
-  if (std::ranges::any_of(kept, [&](int64_t place) { return place < 0 || place >= extent; })) {
-    bad_input("a place is outside the shape {}", to_string(tensor.shape()));
+  if (std::ranges::any_of(kept, [&](int64_t index) { return index < 0 || index >= extent; })) {
+    bad_input("an index is outside the shape {}", to_string(tensor.shape()));
   }
   Tensor taken(tensor.dtype(), shape);
   const size_t slice =

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -53,7 +54,11 @@ class Tensor {
   std::shared_ptr<std::byte> bytes_;
 };
 
-// Keeps these places along one dimension. Throws an input error for one that is not there.
+// The first element from `first` up to `end` that is NaN, or outside [least, most].
+std::optional<int64_t> find_outside(const Tensor& tensor, int64_t first, int64_t end, double least,
+                                    double most);
+
+// Keeps these indices along one dimension. Throws an input error for one that is not there.
 Tensor take(const Tensor& tensor, size_t dimension, const std::vector<int64_t>& kept);
 
 using Tensors = std::map<std::string, Tensor, std::less<>>;

@@ -13,8 +13,8 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 [[noreturn]] void unknown_name(std::string_view kind, std::string_view name,
                                const std::vector<std::string>& known);
 
-// `*` matches any text, `/` included, and `?` one character.
-bool glob_matches(std::string_view pattern, std::string_view text);
+// `*` matches any text, `/` included, and `?` one character. `[` and `\` are not special.
+bool glob_matches(const std::string& pattern, const std::string& text);
 
 // Escapes control characters and invalid UTF-8, so that users' text cannot drive a terminal.
 std::string printable(std::string_view text);
@@ -26,6 +26,15 @@ std::string escape_markup(std::string_view text);
 std::string valid_utf8(std::string_view text);
 
 std::string shell_quote(std::string_view word);
+
+inline std::string plural(const std::string& noun, size_t count) {
+  return count == 1 ? noun : noun + "s";
+}
+
+// Such as "1 case" or "3 cases".
+inline std::string count_of(size_t count, const std::string& noun) {
+  return std::to_string(count) + " " + plural(noun, count);
+}
 
 // The message for the current errno.
 std::string system_error_text();

@@ -3,8 +3,8 @@
 #include <bit>
 #include <charconv>
 
-#include "harness/cases/grid.hpp"
 #include "harness/core/errors.hpp"
+#include "harness/grids/grid.hpp"
 
 namespace moe {
 namespace {
@@ -19,7 +19,8 @@ Fuzzer::Fuzzer(const Catalog& catalog, const std::vector<GridCase>& starts, uint
     : random_(RandomStream(seed).fork(kFuzzFamily)) {
   const auto source_of = [&](const GridCase& grid_case) {
     return std::ranges::find_if(sources_, [&](const Source& source) {
-      return source.starts.front().operation == grid_case.operation;
+      const GridCase& own = source.starts.front();
+      return own.suite == grid_case.suite && own.operation == grid_case.operation;
     });
   };
   for (const GridCase& start : starts) {
@@ -54,7 +55,7 @@ std::optional<GridCase> Fuzzer::draw() {
     try {
       GridCase drawn =
           GridCase::make(*start.suite, *start.operation, kFuzzFamily, vary(start, source.known));
-      if (drawn.axes != start.axes && drawn.operation->footprint(drawn.axes) <= kMostDrawnBytes &&
+      if (drawn.axes != start.axes && drawn.footprint() <= kMostDrawnBytes &&
           seen_.insert(hash_text(drawn.name)).second) {
         return drawn;
       }

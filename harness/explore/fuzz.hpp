@@ -4,7 +4,7 @@
 #include <optional>
 #include <unordered_set>
 
-#include "harness/cases/grid_case.hpp"
+#include "harness/grids/grid_case.hpp"
 
 namespace moe {
 

@@ -1,20 +1,87 @@
 #include "harness/explore/shrink.hpp"
 
-#include <numeric>
+#include <fmt/format.h>
 
 #include "harness/core/errors.hpp"
 #include "harness/core/interrupt.hpp"
 #include "harness/core/text.hpp"
-#include "harness/explore/listing.hpp"
-#include "harness/report/console.hpp"
+#include "harness/render/render.hpp"
+#include "harness/spec/validate.hpp"
 
 namespace moe {
 namespace {
 
+constexpr int64_t kMostListedElements = 4096;
+constexpr int64_t kMostListedRows = 64;
+constexpr int64_t kMostInlineElements = 8;
+
+// Each reads back as the same value.
+std::string element_text(const Tensor& tensor, int64_t index) {
+  const DType dtype = tensor.dtype();
+  if (belongs(dtype, DTypeClass::kFlag)) return std::to_string(tensor.integer(index));
+  if (dtype == DType::kF64) return fmt::format("{}", tensor.real(index));
+  if (belongs(dtype, DTypeClass::kFloat)) {
+    return fmt::format("{}", static_cast<float>(tensor.real(index)));
+  }
+  uint64_t bits = 0;
+  std::memcpy(&bits, &tensor.bytes()[index * size_of(dtype)], size_of(dtype));
+  return fmt::format("{:#04x}", bits);
+}
+
+void list_tensor(const std::string& heading, const Tensor& tensor,
+                 std::vector<std::string>& lines) {
+  lines.push_back(heading);
+  if (tensor.size() == 0) return;
+  const int64_t width = tensor.shape().empty() ? 1 : tensor.shape().back();
+  const int64_t rows = tensor.size() / width;
+  if (tensor.size() > kMostListedElements || rows > kMostListedRows) {
+    lines.back() += ": too large to print";
+    return;
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    std::vector<std::string> elements(width);
+    for (int64_t i = 0; i < width; ++i) elements[i] = element_text(tensor, row * width + i);
+    const std::string text = fmt::format("[{}]", join(elements, ", "));
+    if (tensor.size() <= kMostInlineElements) {
+      lines.back() += (row == 0 ? " = " : " ") + text;
+    } else {
+      lines.push_back("  " + text);
+    }
+  }
+}
+
+std::string heading_of(const std::string& label, const Tensor& tensor) {
+  return fmt::format("{} {} {}", label, info(tensor.dtype()).name, to_string(tensor.shape()));
+}
+
+// A small case as text: its attributes other than defaults, and every element of its tensors.
+std::vector<std::string> list_case(const Operation& operation, const CaseData& data) {
+  std::vector<std::string> settings;
+  for (const auto& [name, value] : data.attributes) {
+    if (find_field(operation.attributes, name, "attribute").fallback == value) continue;
+    settings.push_back(name + "=" + to_string(value));
+  }
+  std::vector<std::string> lines{fmt::format("{}({})", operation.name, join(settings, ", "))};
+  for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
+    for (const auto& [name, tensor] : data.ranks[rank].inputs) {
+      std::string heading = heading_of(data.label(rank, "in." + name), tensor);
+      if (const auto layout = data.layouts.find(name); layout != data.layouts.end()) {
+        heading += fmt::format(", strides {}, offset {}", to_string(layout->second.strides),
+                               layout->second.offset);
+      }
+      list_tensor(heading, tensor, lines);
+    }
+    for (const auto& [name, tensor] : data.ranks[rank].outputs) {
+      list_tensor(heading_of(data.label(rank, "out." + name), tensor), tensor, lines);
+    }
+  }
+  return lines;
+}
+
 constexpr std::string_view kShrunkMark = " (shrunk)";
 
-// How many tries in a row may miss before the next cut gets its turn. A cut that cannot succeed
-// takes two tries an element, so every cut has a short turn before any has a long one.
+// How many tries in a row may miss before the next step gets its turn. A step that cannot succeed
+// takes two tries an element, so every step has a short turn before any has a long one.
 constexpr std::array<int64_t, 3> kPatience{16, 256, INT64_MAX};
 
 bool fails_alike(const CaseResult& first, const CaseResult& now) {
@@ -31,7 +98,7 @@ class Shrinker {
         execute_(execute),
         failed_(failed),
         operation_(catalog.operation(whole.operation)),
-        cuts_(operation_.cuts()),
+        steps_(operation_.shrink_steps(operation_)),
         deadline_(seconds),
         smallest_(std::move(whole)),
         result_(failed) {
@@ -40,10 +107,10 @@ class Shrinker {
     // The name's start still says which suite judges it.
     std::string& name = smallest_.notes["case"] = failed.name;
     if (!name.ends_with(kShrunkMark)) name += kShrunkMark;
-    for (const Cut& cut : cuts_) first_sizes_.push_back(cut.size(smallest_));
+    for (const ShrinkStep& step : steps_) first_sizes_.push_back(step.size(smallest_));
   }
 
-  // Returns whether nothing more can be cut.
+  // Returns whether nothing more can be left out.
   bool run() {
     try {
       if (!attempt([](CaseData&) {})) return false;
@@ -51,7 +118,7 @@ class Shrinker {
       if (!smallest_.layouts.empty()) attempt([](CaseData& data) { data.layouts.clear(); });
       for (const int64_t patience : kPatience) {
         while (take_turns(patience) && !deadline_.passed()) continue;
-        if (!impatient_) break;
+        if (!ran_out_of_patience_) break;
       }
       return !deadline_.passed();
     } catch (const Interrupted&) {
@@ -60,21 +127,29 @@ class Shrinker {
   }
 
   bool repeats() const { return repeats_; }
-  const CaseData& smallest() const { return smallest_; }
-  const CaseResult& result() const { return result_; }
 
-  std::string describe_cuts() const {
+  Shrunk save(const Job& job, bool finished) {
+    smallest_.notes["source"] = job.saved_source;
+    write_case_file(job.shrink_to, smallest_);
+    std::vector<std::string> lines{describe_changes() +
+                                   (finished ? "" : "; stopped early, see --shrink-time")};
+    std::ranges::move(list_case(operation_, smallest_), std::back_inserter(lines));
+    std::ranges::move(explain_causes(result_), std::back_inserter(lines));
+    return {job.shrink_to, job.shrunk_rerun, join(lines, "\n  ")};
+  }
+
+ private:
+  std::string describe_changes() const {
     std::vector<std::string> changes;
-    for (size_t i = 0; i < cuts_.size(); ++i) {
-      const int64_t size = cuts_[i].size(smallest_);
-      if (cuts_[i].name.empty() || size == first_sizes_[i]) continue;
-      changes.push_back(fmt::format("{} {} to {}", cuts_[i].name, first_sizes_[i], size));
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      const int64_t size = steps_[i].size(smallest_);
+      if (steps_[i].name.empty() || size == first_sizes_[i]) continue;
+      changes.push_back(fmt::format("{} {} to {}", steps_[i].name, first_sizes_[i], size));
     }
     return fmt::format("shrunk in {} runs: {}", runs_,
                        changes.empty() ? "no size changed" : join(changes, ", "));
   }
 
- private:
   // Keeps the change if the case then fails alike.
   bool attempt(const std::function<void(CaseData&)>& change) {
     CaseData candidate = smallest_;
@@ -105,29 +180,29 @@ class Shrinker {
   }
 
   bool take_turns(int64_t patience) {
-    impatient_ = false;
+    ran_out_of_patience_ = false;
     bool smaller = false;
-    for (const Cut& cut : cuts_) smaller |= reduce(cut, patience);
+    for (const ShrinkStep& step : steps_) smaller |= reduce(step, patience);
     return smaller;
   }
 
   // Leaves out halves, then quarters, and so on down to single elements.
-  bool reduce(const Cut& cut, int64_t patience) {
-    const int64_t before = cut.size(smallest_);
+  bool reduce(const ShrinkStep& step, int64_t patience) {
+    const int64_t before = step.size(smallest_);
     int64_t size = before;
     int64_t misses = 0;
     for (int64_t width = size; width > 1;) {
       width = (std::min(width, size) + 1) / 2;
       for (int64_t first = 0; first < size && width < size && !deadline_.passed();) {
-        if (leave_out(cut, size, first, std::min(first + width, size))) {
-          size = cut.size(smallest_);
+        if (leave_out(step, size, first, std::min(first + width, size))) {
+          size = step.size(smallest_);
           misses = 0;
-        } else if (cut.lower) {
+        } else if (step.lower) {
           break;
         } else if (++misses < patience) {
           first += width;
         } else {
-          impatient_ = true;
+          ran_out_of_patience_ = true;
           return size < before;
         }
       }
@@ -135,41 +210,27 @@ class Shrinker {
     return size < before;
   }
 
-  bool leave_out(const Cut& cut, int64_t size, int64_t first, int64_t end) {
+  bool leave_out(const ShrinkStep& step, int64_t size, int64_t first, int64_t end) {
     const int64_t count = size - (end - first);
-    if (cut.lower) return attempt([&](CaseData& data) { cut.lower(data, count); });
-    std::vector<int64_t> kept(count);
-    std::iota(kept.begin(), kept.begin() + first, 0);
-    std::iota(kept.begin() + first, kept.end(), end);
-    return attempt([&](CaseData& data) { cut.keep(data, kept); });
+    if (step.lower) return attempt([&](CaseData& data) { step.lower(data, count); });
+    IndexList kept = all_indices(size);
+    kept.erase(kept.begin() + first, kept.begin() + end);
+    return attempt([&](CaseData& data) { step.keep(data, kept); });
   }
 
   const Catalog& catalog_;
   const Executor& execute_;
   const CaseResult& failed_;
   const Operation& operation_;
-  std::vector<Cut> cuts_;
+  std::vector<ShrinkStep> steps_;
   Deadline deadline_;
   CaseData smallest_;
   CaseResult result_;
   std::vector<int64_t> first_sizes_;
   int64_t runs_ = 0;
   bool repeats_ = false;
-  bool impatient_ = false;
+  bool ran_out_of_patience_ = false;
 };
-
-Shrunk save_shrunk(const Catalog& catalog, const Job& job, const Shrinker& shrinker,
-                   bool finished) {
-  CaseData smallest = shrinker.smallest();
-  smallest.notes["source"] = job.saved_source;
-  write_case_file(job.shrink_to, smallest);
-  std::vector<std::string> lines{shrinker.describe_cuts() +
-                                 (finished ? "" : "; stopped early, see --shrink-time")};
-  std::ranges::move(list_case(catalog.operation(smallest.operation), smallest),
-                    std::back_inserter(lines));
-  std::ranges::move(explain_causes(shrinker.result()), std::back_inserter(lines));
-  return {job.shrink_to, job.shrunk_rerun, join(lines, "\n  ")};
-}
 
 }  // namespace
 
@@ -181,7 +242,7 @@ Shrunk shrink(const Catalog& catalog, const Job& job, const CaseResult& failed,
       if (!load) break;
       Shrinker shrinker(catalog, execute, failed, load(), seconds);
       const bool finished = shrinker.run();
-      if (shrinker.repeats()) return save_shrunk(catalog, job, shrinker, finished);
+      if (shrinker.repeats()) return shrinker.save(job, finished);
     }
     return {"", "", "not shrunk: it was not seen to fail alike again"};
   } catch (const InputError& error) {

@@ -7,7 +7,7 @@
 #include "harness/core/statistics.hpp"
 #include "harness/core/tensor.hpp"
 #include "harness/core/text.hpp"
-#include "harness/report/console.hpp"
+#include "harness/render/render.hpp"
 #include "harness/report/timing_json.hpp"
 
 namespace moe {
@@ -21,7 +21,7 @@ extern const char* const js;
 
 namespace {
 
-// Reports of one device share a column. Two plug-ins may share a name.
+// Reports of one device share a column. The file's name tells apart plug-ins of the same name.
 std::string page_device(const Report& report) {
   const ImplementationInfo& about = report.implementation;
   std::string device = about.device_key();
@@ -51,14 +51,12 @@ Json page_run(const Report& report) {
 
 Json page_timing(const Timing& timing, const Limits& limits) {
   Json json = {{"bytes", timing.traffic.bytes}};
-  for (const size_t cache : {kWarm, kCold}) {
+  for (const auto& [cache, name] : kCacheNames) {
     const std::vector<double> samples = timing.series[cache].samples();
-    const double centre = median(samples);
-    json[kCacheNames[cache]] = {
-        short_number(centre), short_number(quantile(samples, 0.05)),
-        short_number(quantile(samples, 0.95)),
-        limits.empty() ? Json()
-                       : Json(short_number(limits.floor_us(timing.traffic.bytes, cache) / centre))};
+    const std::optional<double> share = limits.floor_share(timing, cache);
+    json[name] = {short_number(median(samples)), short_number(quantile(samples, 0.05)),
+                  short_number(quantile(samples, 0.95)),
+                  share ? Json(short_number(*share)) : Json()};
   }
   return json;
 }
@@ -90,7 +88,6 @@ Json page_data(const std::vector<Report>& reports) {
       const auto [place, is_new] = places.emplace(keys[i], cases.size());
       if (is_new) {
         cases.push_back({{"name", printable(keys[i])},
-
                          {"operation", printable(result.operation)},
                          {"results", Json::array_t(reports.size())}});
       }
@@ -105,8 +102,8 @@ Json page_data(const std::vector<Report>& reports) {
 
 std::string html_report(const std::vector<Report>& reports) {
   std::string text = page::html;
-  // With no `<` in it, nothing can end the data's element. It goes in last, so that users' text is
-  // never searched for a marker.
+  // `<` is escaped so that the data cannot close its <script> element. It is inserted last, so that
+  // users' text is never searched for a marker.
   const std::string data = join(split(dump_json(page_data(reports)), '<'), "\\u003c");
   for (const auto& [marker, contents] :
        {std::pair<std::string_view, std::string_view>{"/*STYLE*/", page::css},

@@ -2,13 +2,18 @@
 
 #include <dlfcn.h>
 #include <sched.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <functional>
 
 #include "harness/core/errors.hpp"
-#include "harness/mpi/child_process.hpp"
+#include "harness/core/text.hpp"
 
 namespace moe {
 namespace {
@@ -32,6 +37,37 @@ void unbind() {
   if (sched_getaffinity(getppid(), sizeof(cores), &cores) == 0) {
     sched_setaffinity(0, sizeof(cores), &cores);
   }
+}
+
+// For a step that may call exit() when it fails. The program continues in a child process, which
+// does the step and returns true. The parent forwards interrupts and exits as the child does,
+// unless the child ended inside the step: the parent then returns false.
+bool continue_in_child(const std::function<void()>& step) {
+  sigset_t awaited;
+  sigemptyset(&awaited);
+  for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGHUP}) sigaddset(&awaited, number);
+  sigset_t before;
+  sigprocmask(SIG_BLOCK, &awaited, &before);
+  void* shared =
+      mmap(nullptr, sizeof(bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  const pid_t child = shared != MAP_FAILED ? fork() : -1;
+  if (child < 0) throw MachineError("cannot start a process: " + system_error_text());
+  bool& step_done = *static_cast<bool*>(shared);
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    sigprocmask(SIG_SETMASK, &before, nullptr);
+    step();
+    step_done = true;
+    return true;
+  }
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0) {
+    const int number = sigwaitinfo(&awaited, nullptr);
+    if (number > 0 && number != SIGCHLD) kill(child, number);
+  }
+  const bool interrupted = WIFSIGNALED(status) && sigismember(&awaited, WTERMSIG(status)) == 1;
+  if (!step_done && !interrupted) return false;
+  std::_Exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
 }
 
 }  // namespace
@@ -77,11 +113,10 @@ std::unique_ptr<Launch> join_launch() {
     throw MachineError(fmt::format("MPI could not start under srun. {}", kLauncherRemedy));
   }
   if (by_mpirun) unbind();
-  if (launch->processes() >= expected) return launch;
-  const int seen = launch->processes();
+  if (launch->processes >= expected) return launch;
   launch->finalize();
   throw MachineError(fmt::format("the launcher started {} processes, but MPI sees {}. {}", expected,
-                                 seen, kLauncherRemedy));
+                                 launch->processes, kLauncherRemedy));
 }
 
 }  // namespace moe

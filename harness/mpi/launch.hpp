@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,25 +10,25 @@ namespace moe {
 // The processes of an MPI launch. Nothing here blocks but starting and `finalize`.
 class Launch {
  public:
-  struct Letter {
+  struct Packet {
     int from;
     std::string bytes;
   };
 
   virtual ~Launch() = default;
 
-  virtual int process() const = 0;
-  virtual int processes() const = 0;
-  virtual int processes_on_host() const = 0;
-  virtual const std::vector<std::string>& hosts() const = 0;  // of each process
-
-  // Letters between two processes arrive in order.
-  virtual void post(int to, std::string bytes) = 0;
-  virtual std::optional<Letter> poll() = 0;  // also moves posted letters along
-  virtual bool is_posting() const = 0;
+  // Packets between two processes arrive in order.
+  virtual void send(int to, std::string bytes) = 0;
+  virtual std::optional<Packet> poll() = 0;  // also advances the sends in progress
+  virtual bool is_sending() const = 0;
 
   // Every process must call it, so it is left out when one is lost.
   virtual void finalize() = 0;
+
+  int process = 0;  // this one's MPI rank
+  int processes = 1;
+  int processes_on_host = 1;
+  std::vector<std::string> hosts;  // of each process
 };
 
 // MPI is in a library of its own, so that the program starts where MPI is not installed.

@@ -12,7 +12,7 @@
 namespace moe {
 namespace {
 
-// MPI counts are ints, so a letter travels in pieces.
+// MPI counts are ints, so a packet travels in pieces.
 constexpr size_t kPieceBytes = size_t{1} << 26U;
 constexpr int kMoreTag = 1;
 constexpr int kLastTag = 2;
@@ -23,41 +23,37 @@ class MpiLaunch : public Launch {
   MpiLaunch() {
     int provided = 0;
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
-    MPI_Comm_rank(MPI_COMM_WORLD, &process_);
-    MPI_Comm_size(MPI_COMM_WORLD, &processes_);
+    MPI_Comm_rank(MPI_COMM_WORLD, &process);
+    MPI_Comm_size(MPI_COMM_WORLD, &processes);
     MPI_Comm host = MPI_COMM_NULL;
-    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, process_, MPI_INFO_NULL, &host);
-    MPI_Comm_size(host, &processes_on_host_);
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, process, MPI_INFO_NULL, &host);
+    MPI_Comm_size(host, &processes_on_host);
     MPI_Comm_free(&host);
     utsname own{};
     uname(&own);
-    std::vector<utsname> all(processes_);
+    std::vector<utsname> all(processes);
     MPI_Allgather(&own, sizeof(own), MPI_BYTE, all.data(), sizeof(own), MPI_BYTE, MPI_COMM_WORLD);
-    for (const utsname& system : all) hosts_.emplace_back(system.nodename);
+    for (const utsname& system : all) hosts.emplace_back(system.nodename);
   }
 
-  int process() const override { return process_; }
-  int processes() const override { return processes_; }
-  int processes_on_host() const override { return processes_on_host_; }
-  const std::vector<std::string>& hosts() const override { return hosts_; }
-  bool is_posting() const override { return !outgoing_.empty(); }
+  bool is_sending() const override { return !outgoing_.empty(); }
   void finalize() override { MPI_Finalize(); }
 
-  void post(int to, std::string bytes) override {
-    const auto letter = std::make_shared<std::string>(std::move(bytes));
-    for (size_t first = 0; first <= letter->size(); first += kPieceBytes) {
-      const size_t size = std::min(kPieceBytes, letter->size() - first);
-      MPI_Isend(letter->data() + first, static_cast<int>(size), MPI_BYTE, to,
+  void send(int to, std::string bytes) override {
+    const auto packet = std::make_shared<std::string>(std::move(bytes));
+    for (size_t first = 0; first <= packet->size(); first += kPieceBytes) {
+      const size_t size = std::min(kPieceBytes, packet->size() - first);
+      MPI_Isend(packet->data() + first, static_cast<int>(size), MPI_BYTE, to,
                 size == kPieceBytes ? kMoreTag : kLastTag, MPI_COMM_WORLD,
-                &outgoing_.emplace_back(Outgoing{letter}).request);
+                &outgoing_.emplace_back(Outgoing{packet}).request);
     }
   }
 
-  std::optional<Letter> poll() override {
+  std::optional<Packet> poll() override {
     outgoing_.remove_if([](Outgoing& piece) { return is_done(piece.request); });
     while (is_done(receiving_)) {
       if (const auto whole = incoming_.extract(std::exchange(last_piece_from_, -1))) {
-        return Letter{whole.key(), std::move(whole.mapped())};
+        return Packet{whole.key(), std::move(whole.mapped())};
       }
       int arrived = 0;
       MPI_Status status;
@@ -65,9 +61,9 @@ class MpiLaunch : public Launch {
       if (arrived == 0) break;
       int size = 0;
       MPI_Get_count(&status, MPI_BYTE, &size);
-      std::string& letter = incoming_[status.MPI_SOURCE];
-      letter.resize(letter.size() + size);
-      MPI_Irecv(letter.data() + letter.size() - size, size, MPI_BYTE, status.MPI_SOURCE,
+      std::string& packet = incoming_[status.MPI_SOURCE];
+      packet.resize(packet.size() + size);
+      MPI_Irecv(packet.data() + packet.size() - size, size, MPI_BYTE, status.MPI_SOURCE,
                 status.MPI_TAG, MPI_COMM_WORLD, &receiving_);
       if (status.MPI_TAG == kLastTag) last_piece_from_ = status.MPI_SOURCE;
     }
@@ -76,7 +72,7 @@ class MpiLaunch : public Launch {
 
  private:
   struct Outgoing {
-    std::shared_ptr<std::string> letter;
+    std::shared_ptr<std::string> packet;
     MPI_Request request = MPI_REQUEST_NULL;
   };
 
@@ -86,10 +82,6 @@ class MpiLaunch : public Launch {
     return done != 0;
   }
 
-  int process_ = 0;
-  int processes_ = 1;
-  int processes_on_host_ = 1;
-  std::vector<std::string> hosts_;
   std::list<Outgoing> outgoing_;
   std::map<int, std::string> incoming_;
   MPI_Request receiving_ = MPI_REQUEST_NULL;

@@ -19,9 +19,10 @@ class MpiPool final : public WorkerPool {
   void start(size_t rank, WorkerOptions options) override;
   void send(size_t rank, const Message& message) override;
   std::optional<WorkerEvent> next_event(double wait_seconds) override;
-  std::vector<WorkerEvent> stop_all(bool gently) override;
+  std::vector<WorkerEvent> stop_all(bool gracefully) override;
   bool is_broken() const override { return !silent_.empty(); }
 
+  const Launch& launch() const { return launch_; }
   // The processes that did not answer when last asked.
   const std::set<int>& silent_processes() const { return silent_; }
 

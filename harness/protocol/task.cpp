@@ -3,9 +3,9 @@
 namespace moe {
 
 Task make_task(const Operation& operation, const CaseData& data, size_t rank,
-               const Wiring& wiring) {
+               const TransportSettings& transport) {
   Task task;
-  task.wiring = wiring;
+  task.transport = transport;
   task.operation = operation.name;
   task.attributes = data.attributes;
   for (const auto& [name, value] : data.attributes) {
@@ -17,12 +17,18 @@ Task make_task(const Operation& operation, const CaseData& data, size_t rank,
   task.world_size = static_cast<int>(data.ranks.size());
   task.inputs = data.ranks[rank].inputs;
   task.layouts = data.layouts;
-  task.outputs = operation.outputs(data, rank);
+  task.outputs = output_specs(operation, data, rank);
   return task;
 }
 
-Outcome Outcome::with_status(Status status, std::string reason) {
-  return {status, std::move(reason), {}, {}};
+Layout Task::layout_of(const std::string& input) const {
+  const auto found = layouts.find(input);
+  return found != layouts.end() ? found->second : Layout::packed(inputs.at(input).shape());
+}
+
+Outcome Outcome::of_checks(const Verdict& verdict, Tensors outputs) {
+  return {
+      verdict.passed() ? Status::kPass : Status::kFail, {}, verdict.failures(), std::move(outputs)};
 }
 
 Outcome Outcome::failed(std::string_view rule, std::string message) {

@@ -1,15 +1,24 @@
 // What the supervisor and a worker say to each other, apart from how it travels.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "harness/cases/operation.hpp"
 #include "harness/result/result.hpp"
+#include "harness/spec/memory.hpp"
 
 namespace moe {
 
+inline constexpr const char* kCudaName = "cuda";
+inline constexpr const char* kSimulatorName = "cuda-sim";
+
+inline bool is_built_in(const std::string& name) {
+  return name == kCudaName || name == kSimulatorName;
+}
+
+// The supervisor's first message.
 struct WorkerOptions {
   std::string implementation;
   uint64_t seed = 0;
@@ -21,14 +30,14 @@ struct WorkerOptions {
   std::string python = {};  // runs an adapter; empty for the default
   bool on_gpu = false;      // known once a first worker has started
   bool list_gpus = false;
-  int process = 0;          // of an MPI launch, that starts it
+  int process = 0;          // the process of an MPI launch that starts this worker
   double load_seconds = 0;  // for a plug-in's library; 0 for no limit of its own
 
   bool is_adapter() const { return implementation.ends_with(".py"); }
 };
 
 // A worker's first message.
-struct Greeting {
+struct WorkerInfo {
   std::string error;  // why the implementation cannot run here
   ImplementationInfo implementation;
   std::string nccl_path;
@@ -43,11 +52,19 @@ struct FreeMemory {
 };
 
 enum class Transport : uint8_t { kNone, kLocal, kMpi, kNccl, kGloo };
-inline constexpr std::array<const char*, 5> kTransportNames{"none", "local", "mpi", "nccl", "gloo"};
+inline const std::map<Transport, std::string> kTransportNames{{Transport::kNone, "none"},
+                                                              {Transport::kLocal, "local"},
+                                                              {Transport::kMpi, "mpi"},
+                                                              {Transport::kNccl, "nccl"},
+                                                              {Transport::kGloo, "gloo"}};
+
+inline std::string name_of(Transport transport) { return kTransportNames.at(transport); }
+
+inline constexpr int kLeastNcclVersion = 21400;  // 2.14, the first whose calls need not block
 
 // How the ranks of one case reach each other.
-struct Wiring {
-  Transport transport = Transport::kNone;
+struct TransportSettings {
+  Transport kind = Transport::kNone;
   bool shares_gpu = false;  // NCCL must be told to allow that
   double timeout_seconds = 0;
   bool one_host = true;
@@ -63,45 +80,68 @@ struct Task {
   Tensors inputs;
   Layouts layouts;
   std::vector<OutputSpec> outputs;
-  Wiring wiring;
+  TransportSettings transport;
+
+  Layout layout_of(const std::string& input) const;
 };
 
-Task make_task(const Operation& operation, const CaseData& data, size_t rank, const Wiring& wiring);
+Task make_task(const Operation& operation, const CaseData& data, size_t rank,
+               const TransportSettings& transport);
 
-inline constexpr int kMostCalls = 64;
+// The byte that a worker fills an output with before a call.
+inline std::byte poison_for(DType dtype) { return std::byte{info(dtype).poison}; }
+
+inline constexpr const char* kCommunicationRule = "communication";
+
+// One call on a communicator.
+struct Transfer {
+  enum class Kind : uint8_t { kSend, kReceive, kAllReduce };
+
+  Kind kind;
+  int peer = 0;  // unused by an all-reduce
+  int64_t count = 0;
+  DType dtype = DType::kU8;
+  int reduction = MOE_SUM;
+  std::optional<Tensor> payload = std::nullopt;  // on its way between a worker and the supervisor
+};
+
+// Calls that make progress together. A call outside any group is a group of one.
+using TransferGroup = std::vector<Transfer>;
+
+inline constexpr int kMostCalls = 64;  // in one sample
 
 struct RoundRequest {
   bool cold = false;
   int samples = 1;
-  int calls = 1;  // in each
-  int core = 0;   // of rank 0; the other ranks take the next ones
-  bool may_capture = true;
+  int calls = 1;            // in each sample
+  int core = 0;             // the CPU core of rank 0; the other ranks take the next ones
+  bool may_capture = true;  // in a CUDA graph
 };
 
 struct RoundResult {
   Round round;
   std::string launch;
-  bool by_events = false;
+  bool by_events = false;  // timed by the device's events, and not by the wall clock
   WorkCount work;
 };
 
 // How a step of a task ended. `pass` means that it ran, not that its outputs are right.
 struct Outcome {
   Status status = Status::kPass;
-  std::string reason;
-  std::vector<Failure> failures;
-  Tensors outputs;
+  std::string reason = {};
+  std::vector<Failure> failures = {};
+  Tensors outputs = {};
   std::optional<RoundResult> timed = std::nullopt;  // of a round, which has no outputs
 
   // Set if the worker can take another task, however this one ended. Python is slow to restart.
-  bool intact = false;
+  bool reusable = false;
 
-  bool connected = false;  // of the step in which the ranks meet
+  bool connected = false;  // of the step that connects the ranks
 
   // Whether the rank got to the step's end, and so waits for no other.
   bool finished() const { return !outputs.empty() || timed || connected; }
 
-  static Outcome with_status(Status status, std::string reason);
+  static Outcome of_checks(const Verdict& verdict, Tensors outputs);
   static Outcome failed(std::string_view rule, std::string message);
 };
 

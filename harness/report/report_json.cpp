@@ -1,169 +1,252 @@
 #include "harness/report/report_json.hpp"
 
 #include <cmath>
-#include <nlohmann/json.hpp>
+#include <ranges>
 
+#include "harness/core/errors.hpp"
 #include "harness/core/files.hpp"
-#include "harness/report/pace.hpp"
+#include "harness/core/parallel.hpp"
+#include "harness/core/text.hpp"
+#include "harness/report/json_fields.hpp"
 #include "harness/report/timing_json.hpp"
 
 namespace moe {
-namespace {
 
-void set_if_given(Json& object, const char* key, const std::string& text) {
-  if (!text.empty()) object[key] = text;
+// These functions are in no unnamed namespace, where the templates that call them would not look.
+static void to_json(Json& json, Status status) { json = name_of(status); }
+
+static void read_value(const Json& value, std::string_view key, Status& status) {
+  std::string name;
+  read_value(value, key, name);
+  const auto names = std::views::values(kStatusNames);
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) unknown_name("status", name, {names.begin(), names.end()});
+  status = found.base()->first;
 }
 
-Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
-double rounded(double value, double steps_per_unit) {
+static double rounded(double value, double steps_per_unit) {
   return std::round(value * steps_per_unit) / steps_per_unit;
 }
 
-Json to_json(const CaseResult& result, const Limits& limits) {
-  Json json = {{"name", result.name}, {"status", name_of(result.status)}};
-  set_if_given(json, "suite", result.suite);
-  set_if_given(json, "operation", result.operation);
-  set_if_given(json, "file", result.file);
-  json["parameters"] = to_json(result.parameters);
-  json["world_size"] = result.world_size;
-  json["transport"] = result.transport;
-  if (!result.hosts.empty()) json["hosts"] = result.hosts;
-  if (result.shares_gpu) json["shares_gpu"] = true;
-  set_if_given(json, "input_digest", result.input_digest);
-  json["outputs"] = Json::object();
-  for (const auto& [name, output] : result.outputs) {
-    Json& entry = json["outputs"][name] = {{"dtype", output.dtype}, {"digest", output.digest}};
-    if (output.bound_share) entry["bound_share"] = rounded(*output.bound_share, 1e4);
-    if (output.varies) entry["varies"] = true;
+static void list_fields(JsonFields& json, Failure& failure) {
+  json.required("rule", failure.rule);
+  json.required("message", failure.message);
+  if (json.source == nullptr) {
+    for (const auto& [axis, index] : failure.where) json.written["where"][axis] = index;
+  } else {
+    for (const auto& [axis, index] : optional_object(*json.source, "where").items()) {
+      read_value(index, axis, failure.where.emplace_back(axis, 0).second);
+    }
   }
-  if (result.compared_with_baseline)
-    json["compared_with_baseline"] = *result.compared_with_baseline;
-  set_if_given(json, "reason", result.reason);
-  for (const Failure& failure : result.failures) json["failures"].push_back(moe::to_json(failure));
-  set_if_given(json, "log", result.log);
-  if (result.status != Status::kPass) set_if_given(json, "rerun", result.rerun);
-  if (const std::optional<Shrunk>& shrunk = result.shrunk) {
-    json["shrunk"] = {{"text", shrunk->text}};
-    set_if_given(json["shrunk"], "file", shrunk->file);
-    set_if_given(json["shrunk"], "rerun", shrunk->rerun);
-  }
-  set_if_given(json, "waiver", result.waiver);
-  if (result.waived_status) json["waived_status"] = name_of(*result.waived_status);
-  for (const Status status : result.waiver_statuses)
-    json["waiver_statuses"].push_back(name_of(status));
-  for (const Status status : result.flaky) json["flaky"].push_back(name_of(status));
-  json["seconds"] = rounded(result.seconds, 1e6);
-  if (result.timing) json["timing"] = moe::to_json(*result.timing, limits);
-  return json;
+  json.if_set("got", failure.got);
+  json.if_set("wanted", failure.wanted);
+  json.only_if(failure.bound && std::isfinite(*failure.bound), "bound", failure.bound);
+  json.optional("more", failure.more);
 }
 
-Json to_json(const ImplementationInfo& implementation) {
-  Json json = {{"name", implementation.name}, {"simulated", implementation.simulated}};
-  set_if_given(json, "path", implementation.path);
-  set_if_given(json, "fallback_reason", implementation.fallback_reason);
-  return json;
+static void list_fields(JsonFields& json, OutputRecord& output) {
+  json.optional("dtype", output.dtype);
+  json.required("digest", output.digest);
+  json.only_if(output.bound_share.has_value(), "bound_share", output.bound_share,
+               [](std::optional<double> share) { return rounded(*share, 1e4); });
+  json.if_set("varies", output.varies);
 }
 
-Json environment_json(const Report& report) {
-  const Environment& environment = report.environment;
-  Json json = {{"version", environment.version},
-               {"commit", environment.commit},
-               {"generator_version", environment.generator_version},
-               {"seed", environment.seed},
-               {"command_line", environment.command_line},
-               {"device_key", report.implementation.device_key()},
-               {"cpu", environment.cpu},
-               {"gpu", nullptr},
-               {"driver", nullptr},
-               {"cuda", nullptr},
-               {"nccl", text_or_null(report.implementation.nccl)}};
-  if (const std::optional<GpuInfo>& gpu = report.implementation.gpu) {
-    json["gpu"] = {{"name", gpu->name},
-                   {"count", gpu->count},
-                   {"compute_capability", gpu->compute_capability},
-                   {"memory_bytes", gpu->memory_bytes}};
-    json["driver"] = gpu->driver;
-    json["cuda"] = gpu->cuda;
-  }
-  if (environment.mpi_processes > 0) json["mpi_processes"] = environment.mpi_processes;
-  if (report.implementation.simulated && !environment.schedule.empty())
-    json["schedule"] = environment.schedule;
-  return json;
+static void list_fields(JsonFields& json, Shrunk& shrunk) {
+  json.required("text", shrunk.text);
+  json.if_set("file", shrunk.file);
+  json.if_set("rerun", shrunk.rerun);
 }
 
-// Verdicts on single cases that are not slower are left out: each case has its own ratio.
+// All but the timing. `read_case` reads the parameters and the outputs.
+static void list_fields(JsonFields& json, CaseResult& result) {
+  json.required("name", result.name);
+  json.required("status", result.status);
+  json.if_set("suite", result.suite);
+  json.if_set("operation", result.operation);
+  json.if_set("file", result.file);
+  if (json.source == nullptr) json.written["parameters"] = to_json(result.parameters);
+  json.optional("world_size", result.world_size);
+  json.optional("transport", result.transport);
+  json.if_set("hosts", result.hosts);
+  json.if_set("shares_gpu", result.shares_gpu);
+  json.if_set("input_digest", result.input_digest);
+  if (json.source == nullptr) json.written["outputs"] = result.outputs;
+  json.if_set("compared_with_baseline", result.compared_with_baseline);
+  json.if_set("reason", result.reason);
+  json.if_set("failures", result.failures);
+  json.if_set("log", result.log);
+  json.only_if(result.status != Status::kPass && !result.rerun.empty(), "rerun", result.rerun);
+  json.if_set("shrunk", result.shrunk);
+  json.if_set("waiver", result.waiver);
+  json.if_set("waived_status", result.waived_status);
+  json.if_set("waiver_statuses", result.waiver_statuses);
+  json.if_set("flaky", result.flaky);
+  json.optional("seconds", result.seconds, [](double seconds) { return rounded(seconds, 1e6); });
+}
+
+static void list_fields(JsonFields& json, ImplementationInfo& about) {
+  json.required("name", about.name);
+  json.required("simulated", about.simulated);
+  json.if_set("path", about.path);
+  json.if_set("fallback_reason", about.fallback_reason);
+}
+
+static void list_fields(JsonFields& json, GpuInfo& gpu) {
+  json.required("name", gpu.name);
+  json.required("count", gpu.count);
+  json.optional("compute_capability", gpu.compute_capability);
+  json.required("memory_bytes", gpu.memory_bytes);
+}
+
+// The file's "environment" also has what the implementation found on the machine.
+struct StoredEnvironment {
+  Environment& environment;
+  ImplementationInfo& about;
+};
+
+static void list_fields(JsonFields& json, StoredEnvironment& stored) {
+  auto& [environment, about] = stored;
+  json.optional("version", environment.version);
+  json.optional("commit", environment.commit);
+  json.required("generator_version", environment.generator_version);
+  json.required("seed", environment.seed);
+  json.optional("command_line", environment.command_line);
+  json.written["device_key"] = about.device_key();
+  json.optional("cpu", environment.cpu);
+  json.optional("gpu", about.gpu);
+  for (const char* key : {"driver", "cuda", "nccl"}) json.written[key] = nullptr;  // unless known
+  if (about.gpu) json.optional("driver", about.gpu->driver);
+  if (about.gpu) json.optional("cuda", about.gpu->cuda);
+  json.if_set("nccl", about.nccl);
+  json.if_set("mpi_processes", environment.mpi_processes);
+  if (about.simulated) json.if_set("schedule", environment.schedule);
+}
+
+static void list_fields(JsonFields& json, ShardInfo& shard) {
+  json.required("index", shard.index);
+  json.required("count", shard.count);
+  json.required("of_cases", shard.of_cases);
+  json.required("of_selection", shard.of_selection);
+}
+
+// All but "against" and the cases.
+static void list_fields(JsonFields& json, Report& report) {
+  json.written = {{"schema_version", kReportSchemaVersion},
+                  {"tool", "moe-conform"},
+                  {"complete", report.complete()}};
+  json.required("selected", report.selected);
+  json.optional("started_at", report.environment.started_at);
+  json.optional("seconds", report.seconds, [](double seconds) { return rounded(seconds, 1e3); });
+  with_context("implementation", [&] { json.required("implementation", report.implementation); });
+  StoredEnvironment stored{report.environment, report.implementation};
+  with_context("environment", [&] { json.required("environment", stored); });
+  StatusCounts counts = report.counts();
+  for (const auto& [status, name] : kStatusNames) json.written["summary"][name] = counts[status];
+  json.only_if(report.runs > 1, "runs", report.runs);
+  json.if_set("shard", report.shard);
+  with_context("limits", [&] { json.if_set("limits", report.limits); });
+}
+
+namespace {
+
+// Lists each operation, and only the slower cases, since every case's timing has its ratio.
 Json against_json(const Report& report) {
-  Json json = to_json(report.against.value_or(ImplementationInfo()));
+  Json json = report.against;
   json["threshold"] = report.threshold;
   Json& verdicts = json["verdicts"] = Json::array();
-  for (const TimeRatio& ratio : judge_interleaved(report)) {
-    if (ratio.name.empty() || ratio.pace == Pace::kSlower) verdicts.push_back(moe::to_json(ratio));
+  for (const TimeRatio& ratio : compare_interleaved_times(report)) {
+    if (ratio.name.empty() || ratio.verdict == TimeVerdict::kSlower)
+      verdicts.push_back(to_json(ratio));
   }
   return json;
+}
+
+CaseResult read_case(const Json& json) {
+  CaseResult result;
+  read_value(json, "cases", result);
+  for (const auto& [axis, value] : optional_object(json, "parameters").items()) {
+    if (value.is_null() || value.is_structured()) continue;
+    result.parameters.set(axis, value_from_json(value, axis));
+  }
+  for (const auto& [name, output] : optional_object(json, "outputs").items()) {
+    if (output.is_object()) read_value(output, name, result.outputs[name]);
+  }
+  if (const Json* timing = find_member(json, "timing"))
+    result.timing = with_context("timing", [&] { return read_timing(*timing); });
+  return result;
+}
+
+void check_is_report(const Json& json) {
+  const bool has_version = json.is_object() && find_member(json, "schema_version") != nullptr;
+  std::string tool = "moe-conform";
+  if (has_version) read_optional(json, "tool", tool);
+  if (!has_version || tool != "moe-conform") bad_input("this is not a report of moe-conform");
+  uint64_t version = 0;
+  read_required(json, "schema_version", version);
+  if (version == kReportSchemaVersion) return;
+  bad_input("its schema_version is {}, and this release reads version {}{}", version,
+            kReportSchemaVersion,
+            version > kReportSchemaVersion ? "; use a newer moe-conform" : "");
+}
+
+// All but the cases.
+void read_head(const Json& json, Report& report) {
+  check_is_report(json);
+  read_value(json, "the file", report);
+  report.runs = std::clamp(report.runs, 1, kMostRuns);
+  bool complete = false;
+  read_required(json, "complete", complete);
+  report.cut_short = !complete;
+  read_optional(json, "against", report.against);
+  read_optional(optional_object(json, "against"), "threshold", report.threshold);
+  if (!member(json, "cases").is_array()) bad_input("'cases' must be a list");
 }
 
 }  // namespace
 
-Json to_json(const Failure& failure) {
-  Json json = {{"rule", failure.rule}, {"message", failure.message}};
-  for (const auto& [axis, index] : failure.where) json["where"][axis] = index;
-  set_if_given(json, "got", failure.got);
-  set_if_given(json, "wanted", failure.wanted);
-  if (failure.bound && std::isfinite(*failure.bound)) json["bound"] = *failure.bound;
-  json["more"] = failure.more;
-  return json;
-}
-
-Failure failure_from_json(const Json& json) {
-  Failure failure;
-  failure.rule = json.at("rule");
-  failure.message = json.at("message");
-  const Json where = json.value("where", Json::object());
-  for (const auto& [axis, index] : where.items()) failure.where.emplace_back(axis, index);
-  failure.got = json.value("got", "");
-  failure.wanted = json.value("wanted", "");
-  if (json.contains("bound")) failure.bound = json.at("bound").get<double>();
-  failure.more = json.value("more", int64_t{0});
-  return failure;
-}
-
 std::string report_text(const Report& report) {
-  Json summary = Json::object();
-  const StatusCounts counts = report.counts();
-  for (size_t i = 0; i < counts.size(); ++i) summary[std::string(kStatusNames[i])] = counts[i];
-  Json head = {{"schema_version", kReportSchemaVersion},
-               {"tool", "moe-conform"},
-               {"complete", report.complete()},
-               {"selected", report.selected},
-               {"started_at", report.environment.started_at},
-               {"seconds", rounded(report.seconds, 1e3)},
-               {"implementation", to_json(report.implementation)},
-               {"environment", environment_json(report)},
-               {"summary", summary}};
-  if (report.runs > 1) head["runs"] = report.runs;
-  if (const std::optional<ShardInfo>& shard = report.shard) {
-    head["shard"] = {{"index", shard->index},
-                     {"count", shard->count},
-                     {"of_cases", shard->of_cases},
-                     {"of_selection", shard->of_selection}};
-  }
-  if (!report.limits.empty()) head["limits"] = to_json(report.limits);
+  Json head = report;
   if (report.against) head["against"] = against_json(report);
   std::string text = dump_json(head, 2);
-  text.resize(text.rfind('\n'));  // reopens the object
+  text.resize(text.rfind('\n'));  // removes the closing brace
   text += ",\n  \"cases\": [";
   const char* separator = "\n    ";
   for (const CaseResult& result : report.cases) {
-    text.append(std::exchange(separator, ",\n    "))
-        .append(dump_json(to_json(result, report.limits)));
+    Json json = result;
+    if (result.timing) json["timing"] = to_json(*result.timing, report.limits);
+    text.append(std::exchange(separator, ",\n    ")).append(dump_json(json));
   }
   text += "\n  ]\n}\n";
   return text;
 }
 
-void write_report(const std::string& path, const Report& report) {
-  write_file(path, report_text(report));
+Report read_report(const std::string& path) {
+  Report report;
+  report.source = path;
+  // A bad case is named only after the head is read, since the file may be of a newer version.
+  std::string first_error;
+  const auto add_case = [&](const Json& json) {
+    try {
+      if (first_error.empty()) report.cases.push_back(read_case(json));
+    } catch (const InputError& error) {
+      first_error = fmt::format("case {}: {}", report.cases.size() + 1, error.what());
+    }
+  };
+  with_context(path, [&] {
+    read_head(parse_damaged_json(read_text_file(path, kMaxReportBytes), {"cases", add_case}),
+              report);
+    if (!first_error.empty()) throw InputError(first_error);
+  });
+  return report;
+}
+
+std::vector<Report> read_reports(const std::vector<std::string>& paths) {
+  std::vector<Report> reports(paths.size());
+  Chunks(std::ssize(paths), INT64_MAX).run([&](int64_t i, int64_t, int64_t) {
+    reports[i] = read_report(paths[i]);
+  });
+  return reports;
 }
 
 }  // namespace moe

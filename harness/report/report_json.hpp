@@ -1,19 +1,20 @@
 #pragma once
 
-#include <string>
-
-#include "harness/core/json.hpp"
 #include "harness/result/result.hpp"
 
 namespace moe {
 
 inline constexpr int kReportSchemaVersion = 1;
-
-Json to_json(const Failure& failure);
-Failure failure_from_json(const Json& json);
+inline constexpr size_t kMaxReportBytes = size_t{2} << 30U;
 
 // In the form of results/report.schema.json, with one line a case.
 std::string report_text(const Report& report);
-void write_report(const std::string& path, const Report& report);
+
+// Unknown fields are ignored, and the file may be in gzip. Throws an input error that names the
+// file and the cause.
+Report read_report(const std::string& path);
+
+// Several at once, on as many cores as there are.
+std::vector<Report> read_reports(const std::vector<std::string>& paths);
 
 }  // namespace moe

@@ -1,19 +1,52 @@
 #include "harness/report/timing_json.hpp"
 
-#include <fmt/core.h>
+#include <algorithm>
 
-#include <nlohmann/json.hpp>
-
+#include "harness/core/errors.hpp"
 #include "harness/core/statistics.hpp"
 
 namespace moe {
-namespace {
 
-Json short_numbers(const std::vector<double>& values) {
-  Json list = Json::array();
-  for (const double value : values) list.push_back(short_number(value));
-  return list;
+static void list_samples(JsonFields& json, std::vector<double>& samples, const char* whose) {
+  // Wide enough for any real time, and narrow enough for every ratio to be finite.
+  constexpr double kLeast = 1e-30;
+  constexpr double kMost = 1e30;  // round, so that no sample passes it by being rounded
+  json.optional("samples", samples, [](std::vector<double> values) {
+    std::ranges::transform(values, values.begin(), short_number);
+    return values;
+  });
+  if (json.source == nullptr) return;
+  if (samples.empty() || std::ranges::min(samples) < kLeast || std::ranges::max(samples) > kMost) {
+    bad_input("{} samples must be positive numbers", whose);
+  }
 }
+
+static void list_fields(JsonFields& json, Round& round) {
+  json.required("run", round.run);
+  json.required("pass", round.pass);
+  json.required("calls", round.calls);
+  json.optional("cpu", round.cpu_us, short_number);
+  list_samples(json, round.samples, "a round's");
+  json.if_set("throttled", round.throttled);
+}
+
+struct StoredLimit {
+  std::vector<double>& samples;
+};
+
+static void list_fields(JsonFields& json, StoredLimit& limit) {
+  if (json.source == nullptr) json.written["median"] = short_number(median(limit.samples));
+  list_samples(json, limit.samples, "a limit's");
+}
+
+void list_fields(JsonFields& json, Limits& limits) {
+  const auto limit = [&](const char* key, StoredLimit stored) { json.required(key, stored); };
+  limit("copy_gb_per_s", {limits.copy_gb_per_s});
+  limit("empty_launch_warm", {limits.empty_launch_us[kWarm]});
+  limit("empty_launch_cold", {limits.empty_launch_us[kCold]});
+}
+
+namespace {
 
 Json series_json(const Series& series, const Traffic& traffic) {
   const std::vector<double> samples = series.samples();
@@ -29,16 +62,25 @@ Json series_json(const Series& series, const Traffic& traffic) {
     json["algorithm_gb_per_s"] = short_number(algorithm);
     json["bus_gb_per_s"] = short_number(algorithm * traffic.bus_factor);
   }
-  for (const Round& round : series.rounds) {
-    Json entry = {{"run", round.run},
-                  {"pass", round.pass},
-                  {"calls", round.calls},
-                  {"cpu", short_number(round.cpu_us)},
-                  {"samples", short_numbers(round.samples)}};
-    if (!round.throttled.empty()) entry["throttled"] = round.throttled;
-    json["rounds"].push_back(std::move(entry));
-  }
+  json["rounds"] = series.rounds;
   return json;
+}
+
+std::array<Series, 2> read_both_series(const Json& json) {
+  std::array<Series, 2> both;
+  for (const auto& [cache, name] : kCacheNames) {
+    const Json& series = member(json, name);
+    read_required(series, "launch", both[cache].launch);
+    read_required(series, "rounds", both[cache].rounds);
+    if (both[cache].rounds.empty()) bad_input("there are no rounds");
+  }
+  return both;
+}
+
+double read_byte_count(const Json& json, const char* key) {
+  uint64_t bytes = 0;
+  read_optional(json, key, bytes);
+  return static_cast<double>(std::min(bytes, uint64_t{1} << 62U));
 }
 
 }  // namespace
@@ -63,27 +105,55 @@ Json to_json(const Timing& timing, const Limits& limits) {
     json["launches"] = timing.work->launches;
     json["warp_collectives"] = timing.work->warp_collectives;
   }
-  for (const size_t cache : {kWarm, kCold}) {
+  for (const auto& [cache, name] : kCacheNames) {
     const Series& series = timing.series[cache];
-    Json& own = json[kCacheNames[cache]] = series_json(series, traffic);
-    if (!limits.empty()) {
-      own["floor_share"] = short_number(limits.floor_us(traffic.bytes, cache) / series.median_us());
-    }
+    Json& own = json[name] = series_json(series, traffic);
+    const std::optional<double> share = limits.floor_share(timing, cache);
+    if (share) own["floor_share"] = short_number(*share);
     if (!timing.against) continue;
     own["ratio"] = short_number(paired_ratio(series, (*timing.against)[cache]));
-    json["against"][kCacheNames[cache]] = series_json((*timing.against)[cache], traffic);
+    json["against"][name] = series_json((*timing.against)[cache], traffic);
   }
   if (!timing.against_problem.empty()) json["against_problem"] = timing.against_problem;
   return json;
 }
 
-Json to_json(const Limits& limits) {
-  const auto figure = [](const std::vector<double>& samples) {
-    return Json{{"median", short_number(median(samples))}, {"samples", short_numbers(samples)}};
-  };
-  return {{"copy_gb_per_s", figure(limits.copy_gb_per_s)},
-          {"empty_launch_warm", figure(limits.empty_launch_us[kWarm])},
-          {"empty_launch_cold", figure(limits.empty_launch_us[kCold])}};
+Timing read_timing(const Json& json) {
+  Timing timing;
+  read_required(json, "simulated", timing.simulated);
+  read_required(json, "clock", timing.clock);
+  read_optional(json, "shares_gpu", timing.shares_gpu);
+  timing.settled = text_member(json, "stopped_by") == "noise";
+  timing.traffic.bytes = read_byte_count(json, "least_bytes");
+  timing.traffic.collective_bytes = read_byte_count(json, "collective_bytes");
+  read_optional(json, "bus_factor", timing.traffic.bus_factor);
+  if (find_member(json, "launches") != nullptr) {
+    read_required(json, "launches", timing.work.emplace().launches);
+    read_required(json, "warp_collectives", timing.work->warp_collectives);
+  }
+  timing.series = read_both_series(json);
+  if (const Json* against = find_member(json, "against")) {
+    const std::array<Series, 2>& other = timing.against.emplace(read_both_series(*against));
+    const auto rounds = [](const Series& series) { return series.rounds.size(); };
+    if (!std::ranges::equal(other, timing.series, {}, rounds, rounds))
+      bad_input("the rounds of 'against' do not pair with the case's own");
+  }
+  read_optional(json, "against_problem", timing.against_problem);
+  return timing;
+}
+
+Json to_json(const TimeRatio& ratio) {
+  Json json = {{"operation", ratio.operation}};
+  if (ratio.name.empty()) {
+    json["cases"] = ratio.cases;
+  } else {
+    json["name"] = ratio.name;
+    json["cache"] = kCacheNames.at(ratio.cache);
+  }
+  json["ratio"] = short_number(ratio.ratio);
+  if (ratio.high > 0) json["interval"] = {short_number(ratio.low), short_number(ratio.high)};
+  json["verdict"] = kTimeVerdictNames.at(ratio.verdict);
+  return json;
 }
 
 }  // namespace moe

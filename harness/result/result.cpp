@@ -22,9 +22,14 @@ int badness(Status status) {
 
 size_t CaseResult::host_count() const { return std::set(hosts.begin(), hosts.end()).size(); }
 
+std::string GpuInfo::description() const {
+  return fmt::format("{}, sm_{}, {:.1f} GiB", name, compute_capability,
+                     static_cast<double>(memory_bytes) / 0x1p30);
+}
+
 std::string ImplementationInfo::device_key() const {
   std::string key = name;
-  // To the GiB, since drivers reserve different amounts.
+  // Rounded to whole GiB, since drivers reserve different amounts.
   if (gpu)
     key += fmt::format("-{}-{:.0f}GiB-x{}", gpu->name,
                        static_cast<double>(gpu->memory_bytes) / 0x1p30, gpu->count);
@@ -51,23 +56,20 @@ std::vector<std::string> Report::case_keys() const {
   return keys;
 }
 
-std::unordered_map<std::string, size_t> Report::case_places() const {
-  std::unordered_map<std::string, size_t> places;
-  size_t place = 0;
-  for (std::string& key : case_keys()) places.emplace(std::move(key), place++);
-  return places;
+std::unordered_map<std::string, size_t> Report::case_indices() const {
+  std::unordered_map<std::string, size_t> indices;
+  for (std::string& key : case_keys()) indices.emplace(std::move(key), indices.size());
+  return indices;
 }
 
 StatusCounts Report::counts() const {
-  StatusCounts counts{};
-  for (const CaseResult& result : cases) ++counts[static_cast<size_t>(result.status)];
+  StatusCounts counts;
+  for (const CaseResult& result : cases) ++counts[result.status];
   return counts;
 }
 
 bool Report::judged_nothing() const {
-  return std::ranges::all_of(cases, [](const CaseResult& result) {
-    return result.status == Status::kUnsupported || result.status == Status::kSkipped;
-  });
+  return std::ranges::none_of(cases, has_run, &CaseResult::status);
 }
 
 bool Report::passed_nothing() const {

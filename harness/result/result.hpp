@@ -1,7 +1,6 @@
 // The one record of a run, which the console, JSON, JUnit and HTML all render.
 #pragma once
 
-#include <array>
 #include <map>
 #include <optional>
 #include <string>
@@ -26,11 +25,18 @@ enum class Status : uint8_t {
   kUnexpectedPass
 };
 
-inline constexpr std::array<std::string_view, 9> kStatusNames{
-    "pass",    "fail",    "crash",         "timeout",        "unsupported",
-    "skipped", "invalid", "expected_fail", "unexpected_pass"};
+inline const std::map<Status, std::string_view> kStatusNames{
+    {Status::kPass, "pass"},
+    {Status::kFail, "fail"},
+    {Status::kCrash, "crash"},
+    {Status::kTimeout, "timeout"},
+    {Status::kUnsupported, "unsupported"},
+    {Status::kSkipped, "skipped"},
+    {Status::kInvalid, "invalid"},
+    {Status::kExpectedFail, "expected_fail"},
+    {Status::kUnexpectedPass, "unexpected_pass"}};
 
-inline std::string_view name_of(Status status) { return kStatusNames[static_cast<size_t>(status)]; }
+inline std::string_view name_of(Status status) { return kStatusNames.at(status); }
 
 // Whether a case with this status makes the run exit with 1.
 bool is_failure(Status status);
@@ -39,8 +45,11 @@ inline bool has_passed(Status status) {
   return status == Status::kPass || status == Status::kUnexpectedPass;
 }
 
-// Orders statuses from best to worst: a crash is worse than a timeout, and that than a wrong
-// answer.
+inline bool has_run(Status status) {
+  return status != Status::kUnsupported && status != Status::kSkipped;
+}
+
+// Larger for a worse status. A wrong answer, a timeout and a crash come in that order.
 int badness(Status status);
 
 enum ExitCode : uint8_t { kExitOk = 0, kExitFailed = 1, kExitBadInput = 2, kExitCannotRun = 3 };
@@ -72,8 +81,8 @@ struct CaseResult {
   bool shares_gpu = false;         // two of its ranks were on one GPU
   std::string input_digest;
   std::map<std::string, OutputRecord> outputs;
-  std::optional<bool> compared_with_baseline;  // false if that run gave no outputs
-  std::string reason;                          // for every status but `pass` and `fail`
+  std::optional<bool> compared_with_baseline;  // the unsplit run; false if it had no outputs
+  std::string reason;                          // for the status, or what a pass left out
   std::vector<Failure> failures;
   std::string log;  // the end of what the implementation printed
   std::string rerun;
@@ -81,7 +90,7 @@ struct CaseResult {
   std::optional<Status> waived_status;
   std::vector<Status> waiver_statuses;       // if its waiver names those that it covers
   std::vector<std::string> waiver_warnings;  // for the console; not stored
-  std::vector<Status> flaky;                 // of each run, if they differ
+  std::vector<Status> flaky;                 // each run's status, if they differ
   std::optional<Timing> timing;
   std::optional<Shrunk> shrunk;
   double seconds = 0;
@@ -99,6 +108,8 @@ struct GpuInfo {
   uint64_t memory_bytes = 0;
   std::string driver;
   std::string cuda;
+
+  std::string description() const;  // such as "NVIDIA H100, sm_90, 79.2 GiB"
 };
 
 struct ImplementationInfo {
@@ -111,7 +122,7 @@ struct ImplementationInfo {
   int nccl_code = 0;  // the same, as 22809 for 2.28.9
 
   std::string label() const { return path.empty() ? name : path; }
-  // The name, and the GPU's name, memory and count. It is fit for a file's name.
+  // The name, and the GPU's name, memory and count, in characters that a file's name may have.
   std::string device_key() const;
 };
 
@@ -137,7 +148,7 @@ struct ShardInfo {
 inline constexpr double kDefaultThreshold = 0.05;
 inline constexpr int kMostRuns = 1000;
 
-using StatusCounts = std::array<size_t, kStatusNames.size()>;
+using StatusCounts = std::map<Status, size_t>;
 
 struct Report {
   ImplementationInfo implementation;
@@ -146,7 +157,7 @@ struct Report {
   std::vector<CaseResult> cases;
   double seconds = 0;
   int runs = 1;
-  bool cut_short = false;  // in timing, or in a later run
+  bool cut_short = false;  // stopped early, although every selected case may have a result
   std::optional<ShardInfo> shard;
   Limits limits;
   std::optional<ImplementationInfo> against;
@@ -154,9 +165,9 @@ struct Report {
   std::string source;                    // the file that it was read from
 
   bool complete() const { return cases.size() >= selected && !cut_short; }
-  // The cases' names, made different where several case files have one.
+  // The cases' names, with " #2" and so on added where several case files have the same one.
   std::vector<std::string> case_keys() const;
-  std::unordered_map<std::string, size_t> case_places() const;
+  std::unordered_map<std::string, size_t> case_indices() const;  // by key
   StatusCounts counts() const;
   bool judged_nothing() const;
   bool passed_nothing() const;

@@ -23,17 +23,13 @@ double Series::median_us() const { return median(samples()); }
 
 double Series::noise() const {
   const std::vector<double> medians = round_medians();
-  return robust_deviation(medians) / median(medians);
+  return scaled_mad(medians) / median(medians);
 }
 
 double Series::throttled_share() const {
-  double throttled = 0;
-  double all = 0;
-  for (const Round& round : rounds) {
-    throttled += static_cast<double>(round.throttled.size());
-    all += static_cast<double>(round.samples.size());
-  }
-  return throttled / all;
+  size_t throttled = 0;
+  for (const Round& round : rounds) throttled += round.throttled.size();
+  return static_cast<double>(throttled) / static_cast<double>(samples().size());
 }
 
 double paired_ratio(const Series& own, const Series& against) {
@@ -49,8 +45,10 @@ void Limits::append(const Limits& more) {
   }
 }
 
-double Limits::floor_us(double bytes, size_t cache) const {
-  return std::max(median(empty_launch_us[cache]), bytes / median(copy_gb_per_s) / 1e3);
+std::optional<double> Limits::floor_share(const Timing& timing, size_t cache) const {
+  if (empty()) return std::nullopt;
+  const double copy_us = timing.traffic.bytes / median(copy_gb_per_s) / 1e3;
+  return std::max(median(empty_launch_us[cache]), copy_us) / timing.series[cache].median_us();
 }
 
 }  // namespace moe

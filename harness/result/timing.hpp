@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,10 +11,10 @@
 
 namespace moe {
 
-// The state of the L2 cache before a call. Arrays by cache are in this order.
-inline constexpr std::array<const char*, 2> kCacheNames{"warm", "cold"};
+// The state of the L2 cache before a call. Each is an index into the arrays by cache.
 inline constexpr size_t kWarm = 0;
 inline constexpr size_t kCold = 1;
+inline const std::map<size_t, std::string> kCacheNames{{kWarm, "warm"}, {kCold, "cold"}};
 
 // Samples taken one after another.
 struct Round {
@@ -47,7 +48,7 @@ struct Timing {
   bool simulated = false;
   std::string clock;        // "events" or "wall"
   bool shares_gpu = false;  // with another rank, which makes the time meaningless
-  bool settled = false;     // stopped by the rule on noise, and not by the budget
+  bool settled = false;     // stopped because the noise was low, and not by the time budget
   Traffic traffic;
   std::optional<WorkCount> work;
   std::array<Series, 2> series;
@@ -65,8 +66,9 @@ struct Limits {
 
   bool empty() const { return copy_gb_per_s.empty(); }
   void append(const Limits& more);
-  // The time of an empty launch or of copying as many bytes, whichever is longer.
-  double floor_us(double bytes, size_t cache) const;
+  // The floor over the case's median time; nothing if there are no limits. The floor is the time
+  // of an empty launch or of copying the case's bytes, whichever is longer.
+  std::optional<double> floor_share(const Timing& timing, size_t cache) const;
 };
 
 inline double gb_per_s(double bytes, double microseconds) { return bytes / microseconds / 1e3; }

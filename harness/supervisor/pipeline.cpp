@@ -4,8 +4,7 @@
 
 #include "harness/core/errors.hpp"
 #include "harness/core/text.hpp"
-#include "harness/supervisor/second_call.hpp"
-#include "harness/worker/execution.hpp"
+#include "harness/spec/validate.hpp"
 
 namespace moe {
 namespace {
@@ -13,7 +12,7 @@ namespace {
 const Operation& describe_case(const Catalog& catalog, const Job& job, CaseData& data,
                                CaseResult& result) {
   const Suite& suite = catalog.suite_of(data.operation, result.name);
-  const Operation& operation = find_operation(suite, data.operation);
+  const Operation& operation = suite.operation(data.operation);
   result.operation = operation.name;
   result.suite = suite.name;
   result.world_size = std::ssize(data.ranks);
@@ -40,10 +39,20 @@ void record_outputs(const CaseData& data, const Verdict& verdict, CaseResult& re
   }
 }
 
-// Only a hint beside other failures: an output that is wholly free may stay unwritten.
+bool is_unwritten(const Tensor& output) {
+  const auto is_poison = [poison = poison_for(output.dtype())](std::byte byte) {
+    return byte == poison;
+  };
+  return output.size() > 0 && std::ranges::all_of(output.bytes(), is_poison);
+}
+
+// Only a hint beside other failures, since an output whose values do not matter may stay unwritten.
 void point_out_unwritten(const CaseData& data, Verdict& verdict) {
   for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
-    const std::vector<std::string> names = unwritten_outputs(data.ranks[rank].outputs);
+    std::vector<std::string> names;
+    for (const auto& [name, tensor] : data.ranks[rank].outputs) {
+      if (is_unwritten(tensor)) names.push_back(name);
+    }
     if (names.empty()) continue;
     verdict.fail("outputs_written", [&](Failure& failure) {
       failure.message = "nothing was written to: " + join(names, ", ");
@@ -57,17 +66,14 @@ bool run_implementation(const Operation& operation, const Job& job, const Execut
                         CaseData& data, Verdict& verdict, CaseResult& result) {
   for (RankData& rank : data.ranks) rank.outputs.clear();
   GroupOutcome outcome = execute(operation, data, Reuse::kWorkers);
-  result.transport = kTransportNames[static_cast<size_t>(outcome.transport)];
+  result.transport = name_of(outcome.transport);
   result.hosts = outcome.hosts;
   result.shares_gpu = outcome.shares_gpu;
   result.status = outcome.status;
   result.reason = outcome.reason;
   result.log = outcome.log;
   verdict = outcome.verdict;
-  if (outcome.outputs.empty()) return false;
-  for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
-    data.ranks[rank].outputs = std::move(outcome.outputs[rank]);
-  }
+  if (!outcome.move_outputs_to(data)) return false;
   if (!job.save_to.empty()) {
     data.notes["source"] = job.saved_source;
     write_case_file(job.save_to, data);
@@ -75,24 +81,72 @@ bool run_implementation(const Operation& operation, const Job& job, const Execut
   return true;
 }
 
-void compare_with_baseline(const Operation& operation, const CaseData& data,
-                           const Executor& execute, Verdict& verdict, CaseResult& result) {
-  std::optional<CaseData> baseline =
-      operation.baseline != nullptr ? operation.baseline(data) : std::nullopt;
-  if (!baseline) return;
-  GroupOutcome outcome = execute(operation, *baseline, Reuse::kWorkers);
+// The call's first failure, if it has one, restated under this rule.
+Failure as_second_call_failure(const GroupOutcome& outcome) {
+  Failure failure = outcome.verdict.passed() ? Failure() : outcome.verdict.failures().front();
+  const std::string cause =
+      outcome.verdict.passed() ? "" : fmt::format(": {} ({})", failure.message, failure.rule);
+  failure.rule = "second_call";
+  failure.message =
+      "inputs that pass in a first call must pass after another call in the same buffers and "
+      "workspace" +
+      cause;
+  return failure;
+}
+
+// The rule that a call must not depend on what the last one left behind. Runs a case that has just
+// passed once more, in the same buffers and workspace, and judges it. A generated case gets other
+// inputs of the same shapes, and a file its own again.
+void check_second_call(const Operation& operation, const Job& job, const CaseData& first,
+                       const Executor& execute, Verdict& verdict, CaseResult& result) try {
+  const CaseData inputs = job.load_fresh ? job.load_fresh() : first;
+  const auto call = [&](Reuse reuse) {
+    GroupOutcome outcome = execute(operation, inputs, reuse);
+    judge_outcome(operation, inputs, outcome);
+    return outcome;
+  };
+  const GroupOutcome second = call(Reuse::kBuffers);
+  // An adapter may decline by the inputs' values. That is legal, so the case passes, with a note.
+  if (second.status == Status::kUnsupported) {
+    result.reason = "only the first call was judged, as the second was declined: " + second.reason;
+  }
+  // The machine prevented the second call, so the case has not been shown to pass.
+  if (second.status == Status::kSkipped) adopt_status(second, "in the second call", result);
+  if (!is_failure(second.status)) return;
+
+  // Leftover state is the cause only if the same inputs pass in new processes.
+  const GroupOutcome alone = job.load_fresh ? call(Reuse::kNothing) : GroupOutcome();
+  if (alone.status == Status::kPass) {
+    adopt_status(second, "in the second call", result);
+    verdict.add(as_second_call_failure(second));
+    return;
+  }
+  const GroupOutcome& failed = is_failure(alone.status) ? alone : second;
+  adopt_status(failed, "on the second set of inputs", result);
+  for (Failure failure : failed.verdict.failures()) {
+    failure.message.insert(0, "on the second set of inputs: ");
+    verdict.add(failure);
+  }
+} catch (const InputError&) {
+  return;  // the second set of inputs happens to break the contract
+}
+
+// Reports call the unsplit run the baseline run.
+void compare_with_unsplit(const Operation& operation, const CaseData& data, const Executor& execute,
+                          Verdict& verdict, CaseResult& result) try {
+  std::optional<CaseData> unsplit =
+      operation.unsplit != nullptr ? operation.unsplit(data) : std::nullopt;
+  if (!unsplit) return;
+  GroupOutcome outcome = execute(operation, *unsplit, Reuse::kWorkers);
   result.compared_with_baseline = !outcome.outputs.empty();
   outcome.verdict.extend_messages(", in the baseline run");
   verdict.merge(outcome.verdict);
   if (is_failure(outcome.status) && !is_failure(result.status)) {
-    result.status = outcome.status;
-    result.log = outcome.log;
-    if (!outcome.reason.empty()) result.reason = "in the baseline run: " + outcome.reason;
+    adopt_status(outcome, "in the baseline run", result);
   }
-  for (size_t rank = 0; rank < outcome.outputs.size(); ++rank) {
-    baseline->ranks[rank].outputs = std::move(outcome.outputs[rank]);
-  }
-  if (*result.compared_with_baseline) operation.judge_against(data, *baseline, verdict);
+  if (outcome.move_outputs_to(*unsplit)) operation.judge_against_unsplit(data, *unsplit, verdict);
+} catch (const MachineError&) {
+  if (verdict.passed()) throw;  // a rule that could not be judged does not excuse a broken one
 }
 
 void run_stages(const Catalog& catalog, const Job& job, const Executor& execute,
@@ -105,8 +159,8 @@ void run_stages(const Catalog& catalog, const Job& job, const Executor& execute,
   const Operation& operation = describe_case(catalog, job, data, result);
   Verdict verdict;
   if (!execute) {
-    const auto is_bare = [](const RankData& rank) { return rank.outputs.empty(); };
-    if (!result.file.empty() && std::ranges::all_of(data.ranks, is_bare)) {
+    const auto has_no_outputs = [](const RankData& rank) { return rank.outputs.empty(); };
+    if (!result.file.empty() && std::ranges::all_of(data.ranks, has_no_outputs)) {
       bad_input("the file has no outputs to judge; `replay` runs an implementation on its inputs");
     }
     validate_outputs(operation, data);
@@ -118,14 +172,29 @@ void run_stages(const Catalog& catalog, const Job& job, const Executor& execute,
     } else if (job.gets_second_call) {
       check_second_call(operation, job, data, execute, verdict, result);
     }
-    compare_with_baseline(operation, data, execute, verdict, result);
+    if (catalog.suite(result.suite).compares_with_unsplit) {
+      compare_with_unsplit(operation, data, execute, verdict, result);
+    }
   }
   record_outputs(data, verdict, result);
   result.failures = verdict.failures();
-  if (result.status == Status::kPass && !verdict.passed()) result.status = Status::kFail;
+  // A broken rule counts even if a later call was skipped.
+  if (!verdict.passed() && !is_failure(result.status)) result.status = Status::kFail;
 }
 
 }  // namespace
+
+void judge_outcome(const Operation& operation, CaseData data, GroupOutcome& outcome) {
+  if (!outcome.move_outputs_to(data)) return;
+  operation.judge(data, outcome.verdict);
+  if (outcome.status == Status::kPass && !outcome.verdict.passed()) outcome.status = Status::kFail;
+}
+
+void adopt_status(const GroupOutcome& outcome, std::string_view when, CaseResult& result) {
+  result.status = outcome.status;
+  result.log = outcome.log;
+  if (!outcome.reason.empty()) result.reason = fmt::format("{}: {}", when, outcome.reason);
+}
 
 Executor executor_of(WorkerGroup& workers) {
   return [&workers](const Operation& operation, const CaseData& data, Reuse reuse) {
@@ -138,11 +207,11 @@ Executor executor_of(WorkerGroup& workers) {
 Job job_for(const GridCase& grid_case, uint64_t seed) {
   Job job;
   job.generated = true;
-  job.blank.name = grid_case.name;
-  job.blank.suite = grid_case.suite->name;
-  job.blank.operation = grid_case.operation->name;
-  job.blank.parameters = grid_case.axes;
-  job.footprint = grid_case.operation->footprint(grid_case.axes);
+  job.initial_result.name = grid_case.name;
+  job.initial_result.suite = grid_case.suite->name;
+  job.initial_result.operation = grid_case.operation->name;
+  job.initial_result.parameters = grid_case.axes;
+  job.footprint = grid_case.footprint();
   job.load = [grid_case, seed] { return grid_case.generate(seed); };
   job.timed = grid_case.timed;
   job.load_fresh = [grid_case, seed] { return grid_case.generate(seed, 1); };
@@ -151,7 +220,7 @@ Job job_for(const GridCase& grid_case, uint64_t seed) {
 
 Job job_for(const CaseFilePath& file) {
   Job job;
-  job.blank.name = job.blank.file = file.path;
+  job.initial_result.name = job.initial_result.file = file.path;
   std::error_code unreadable;
   const auto bytes = std::filesystem::file_size(file.path, unreadable);
   job.footprint = unreadable ? 0 : static_cast<double>(bytes);
@@ -160,7 +229,7 @@ Job job_for(const CaseFilePath& file) {
 }
 
 CaseResult process(const Catalog& catalog, const Job& job, const Executor& execute) {
-  CaseResult result = job.blank;
+  CaseResult result = job.initial_result;
   const auto start = Clock::now();
   const auto end_as = [&](Status status, std::string reason) {
     result.status = status;

@@ -8,7 +8,7 @@ namespace {
 
 using Site = Placement::Site;
 
-// One for each GPU, under the process that sees it and has the fewest so far.
+// A site for each GPU. Of the processes that see it, the one with the fewest GPUs so far gets it.
 std::vector<Site> gpu_sites(const std::vector<ProcessInfo>& processes,
                             const std::vector<Site>& on_host) {
   std::vector<Site> sites;

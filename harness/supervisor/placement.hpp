@@ -11,13 +11,13 @@ struct ProcessInfo {
   std::vector<std::string> gpus;  // the UUIDs of those that it sees, by ordinal
 };
 
-// Where each rank's worker runs. Ranks are dealt across the hosts, and within a host across its
-// GPUs, or with none across its processes. No GPU gets a second rank until all have one.
+// Where each rank's worker runs. Ranks go round-robin over the hosts, and within a host over its
+// GPUs, or over its processes if it has none. No GPU gets a second rank until all have one.
 class Placement {
  public:
   struct Site {
     int process = 0;
-    int device = 0;  // the GPU's ordinal, modulo their number; with none, the rank on its host
+    int device = 0;  // modulo the number of GPUs, the ordinal; without GPUs, the local rank
     size_t host = 0;
   };
 
@@ -31,7 +31,7 @@ class Placement {
  private:
   std::vector<std::string> hosts_;
   std::vector<Site> sites_;
-  std::vector<int> device_steps_;  // of each site, from one of its ranks to the next
+  std::vector<int> device_steps_;  // by site: how much `device` grows from one rank to the next
   bool has_gpus_;
 };
 

@@ -5,20 +5,13 @@
 #include <algorithm>
 
 #include "harness/core/errors.hpp"
-#include "harness/core/interrupt.hpp"
+#include "harness/core/text.hpp"
 #include "harness/supervisor/rank_run.hpp"
 
 namespace moe {
 namespace {
 
-// Which status speaks for a case whose ranks ended differently.
-int severity(Status status) {
-  constexpr std::array kOrder{Status::kPass, Status::kSkipped, Status::kUnsupported,
-                              Status::kFail, Status::kTimeout, Status::kCrash};
-  return static_cast<int>(std::ranges::find(kOrder, status) - kOrder.begin());
-}
-
-// In rank order, so that the result does not depend on who answered first.
+// Keeps the worst status. In rank order, so that the result does not depend on who answered first.
 void combine(std::vector<Outcome>& outcomes, GroupOutcome& result) {
   for (size_t rank = 0; rank < outcomes.size(); ++rank) {
     Outcome& outcome = outcomes[rank];
@@ -27,7 +20,7 @@ void combine(std::vector<Outcome>& outcomes, GroupOutcome& result) {
       if (several) failure.where.insert(failure.where.begin(), {"rank", rank});
       result.verdict.add(failure);
     }
-    if (severity(outcome.status) <= severity(result.status)) continue;
+    if (badness(outcome.status) <= badness(result.status)) continue;
     result.status = outcome.status;
     result.reason = several && !outcome.reason.empty()
                         ? fmt::format("rank {}: {}", rank, outcome.reason)
@@ -52,16 +45,14 @@ void keep_slowest(const RoundResult& more, RoundResult& slowest) {
   round.throttled = throttled;
 }
 
-bool has_run(Status status) { return status != Status::kUnsupported && status != Status::kSkipped; }
-
 void skip(GroupOutcome& result, std::string reason) {
   result.status = Status::kSkipped;
   result.reason = std::move(reason);
 }
 
 // An adapter may decline from inside its function. To learn that before many ranks start, rank 0
-// is called with no process group, in a worker that is then thrown away. Any other end of that call
-// says nothing.
+// is called with no process group, in a temporary worker. Any other outcome of that call is
+// ignored.
 std::optional<std::string> declines_alone(GroupSettings settings, const Task& task) {
   settings.pool = nullptr;
   settings.faults = std::make_shared<MachineFaults>();
@@ -69,8 +60,8 @@ std::optional<std::string> declines_alone(GroupSettings settings, const Task& ta
   Outcome outcome;
   try {
     alone.grow(1);
-    for (const Message& order : {encode(task), Message{Message::Kind::kRun, {}, {}}}) {
-      alone.pool().send(0, order);
+    for (const Message& request : {encode(task), Message{Message::Kind::kRun}}) {
+      alone.pool().send(0, request);
       alone.pool().collect({0}, 1, settings.timeout_seconds, [&](size_t, const Message& message) {
         outcome = decode_outcome(message);
       });
@@ -86,13 +77,14 @@ std::optional<std::string> declines_alone(GroupSettings settings, const Task& ta
 
 }  // namespace
 
-WorkerGroup::WorkerGroup(GroupSettings settings)
-    : settings_(std::move(settings)), workers_(settings_) {}
+bool GroupOutcome::move_outputs_to(CaseData& data) {
+  for (size_t rank = 0; rank < outputs.size(); ++rank)
+    data.ranks[rank].outputs = std::move(outputs[rank]);
+  return !outputs.empty();
+}
 
-WorkerGroup::~WorkerGroup() { stop_workers(interrupt_signal() == 0); }
-
-void WorkerGroup::stop_workers(bool gently) {
-  workers_.stop(gently);
+void WorkerGroup::stop_workers(bool gracefully) {
+  workers_.stop(gracefully);
   nccl_shares_gpus_.reset();
   nccl_world_sizes_.clear();
   staged_ = false;
@@ -103,23 +95,26 @@ void WorkerGroup::replace_workers() {
   workers_.pool().take_logs();
 }
 
-Wiring WorkerGroup::wiring_for(const Operation& operation, const CaseData& data) const {
-  Wiring wiring{Transport::kNone, false, settings_.timeout_seconds, settings_.one_host};
+TransportSettings WorkerGroup::transport_for(const Operation& operation,
+                                             const CaseData& data) const {
+  TransportSettings transport{Transport::kNone, false, settings_.timeout_seconds,
+                              settings_.one_host};
   const size_t ranks = data.ranks.size();
   // An adapter's ranks always get a process group.
-  const bool grouped = settings_.worker.is_adapter() && ranks > 1;
-  if (!grouped && !operation.communicates(data)) return wiring;
+  const bool needs_group = settings_.worker.is_adapter() && ranks > 1;
+  if (!needs_group && !operation.communicates(data)) return transport;
   const bool shares_gpu = settings_.placement.shares_gpu(ranks);
-  const bool suits = settings_.has_nccl && !shares_gpu && !settings_.faults->nccl_failure(ranks);
-  wiring.transport = suits || settings_.always_nccl ? Transport::kNccl : settings_.staged;
-  wiring.shares_gpu = settings_.always_nccl && shares_gpu;
-  return wiring;
+  const bool nccl_fits =
+      settings_.has_nccl && !shares_gpu && !settings_.faults->nccl_failure(ranks);
+  transport.kind = nccl_fits || settings_.always_nccl ? Transport::kNccl : settings_.staged;
+  transport.shares_gpu = settings_.always_nccl && shares_gpu;
+  return transport;
 }
 
 void WorkerGroup::cancel(const std::vector<size_t>& ranks) {
   WorkerPool& pool = workers_.pool();
-  for (const size_t rank : ranks) pool.send(rank, {Message::Kind::kCancel, {}, {}});
-  pool.collect(ranks, world_size_, wiring_.timeout_seconds, [](size_t, const Message&) {});
+  for (const size_t rank : ranks) pool.send(rank, {Message::Kind::kCancel});
+  pool.collect(ranks, world_size_, transport_.timeout_seconds, [](size_t, const Message&) {});
 }
 
 // Returns whether the first `count` ranks have all accepted the case. If not, none keeps it.
@@ -129,8 +124,8 @@ bool WorkerGroup::prepare_ranks(const Operation& operation, const CaseData& data
   std::vector<Outcome> plans(world_size_);
   std::vector<size_t> ready = ranks_from(0, count);
   for (const size_t rank : ready)
-    pool.send(rank, encode(make_task(operation, data, rank, wiring_)));
-  pool.collect(ready, world_size_, wiring_.timeout_seconds,
+    pool.send(rank, encode(make_task(operation, data, rank, transport_)));
+  pool.collect(ready, world_size_, transport_.timeout_seconds,
                [&](size_t rank, const Message& message) { plans[rank] = decode_outcome(message); });
   // No rank runs unless all do, or it would wait for the one that declined.
   if (std::erase_if(ready, [&](size_t rank) { return plans[rank].status != Status::kPass; }) == 0) {
@@ -162,49 +157,48 @@ bool WorkerGroup::start_ranks(GroupOutcome& result) {
   return false;
 }
 
-// Outside the case's timeout. Returns why the ranks could not meet; their workers are then gone.
+// Has a timeout of its own. Returns why the ranks could not connect, after stopping their workers.
 std::optional<std::string> WorkerGroup::connect() {
-  const bool on_nccl = wiring_.transport == Transport::kNccl;
+  const bool on_nccl = transport_.kind == Transport::kNccl;
   // A plug-in's worker keeps its communicators, and an adapter gets a new group for each case.
   const bool needed = settings_.worker.is_adapter()
-                          ? wiring_.transport != Transport::kNone
+                          ? transport_.kind != Transport::kNone
                           : on_nccl && nccl_world_sizes_.insert(world_size_).second;
   if (!needed) return std::nullopt;
-  if (on_nccl && !nccl_shares_gpus_) nccl_shares_gpus_ = wiring_.shares_gpu;
+  if (on_nccl && !nccl_shares_gpus_) nccl_shares_gpus_ = transport_.shares_gpu;
   Task task;
   task.world_size = static_cast<int>(world_size_);
-  task.wiring = wiring_;
-  task.wiring.timeout_seconds =
-      (on_nccl ? loading_seconds : startup_seconds)(wiring_.timeout_seconds);
-  std::vector<Message> orders;
+  task.transport = transport_;
+  task.transport.timeout_seconds = on_nccl ? loading_seconds(transport_.timeout_seconds)
+                                           : startup_seconds(transport_.timeout_seconds);
+  std::vector<Message> requests;
   for (; task.rank < task.world_size; ++task.rank) {
-    orders.emplace_back(encode(task)).kind = Message::Kind::kConnect;
+    requests.push_back(encode(task, Message::Kind::kConnect));
   }
   GroupOutcome result;
   try {
-    RankRun run(workers_.pool(), std::move(orders), task.wiring, turns_);
-    run.run();
-    if (std::ranges::all_of(run.outcomes(), &Outcome::finished)) return std::nullopt;
-    combine(run.outcomes(), result);
+    RankOutcomes run = run_ranks(workers_.pool(), std::move(requests), task.transport, turns_);
+    if (std::ranges::all_of(run.outcomes, &Outcome::finished)) return std::nullopt;
+    combine(run.outcomes, result);
     if (result.status == Status::kFail) result.reason = result.verdict.failures().front().message;
   } catch (const WorkerLost& lost) {
     result.status = lost.status;
     result.reason = lost.reason;
   }
   stop_workers(false);
-  std::string reason = fmt::format("{} cannot start on {} rank{}: {}", on_nccl ? "NCCL" : "Gloo",
-                                   world_size_, world_size_ == 1 ? "" : "s", result.reason);
-  if (on_nccl) settings_.faults->record_nccl({world_size_, reason});
-  // Under `auto` another transport stands in for NCCL, which never promised that ranks can share a
-  // GPU. Gloo skips when PyTorch is not installed.
-  if (on_nccl ? settings_.always_nccl && !wiring_.shares_gpu : is_failure(result.status)) {
+  std::string reason = fmt::format("{} cannot start on {}: {}", on_nccl ? "NCCL" : "Gloo",
+                                   count_of(world_size_, "rank"), result.reason);
+  if (on_nccl) settings_.faults->record_nccl(world_size_, reason);
+  // These are not faults of the machine: NCCL failing under `auto`, where another transport takes
+  // over; NCCL refusing a shared GPU; and Gloo being skipped because PyTorch is not installed.
+  if (on_nccl ? settings_.always_nccl && !transport_.shares_gpu : is_failure(result.status)) {
     settings_.faults->record(reason);
   }
   return reason;
 }
 
 void WorkerGroup::require_nccl(size_t ranks) {
-  wiring_ = {Transport::kNccl, false, settings_.timeout_seconds, settings_.one_host};
+  transport_ = {Transport::kNccl, false, settings_.timeout_seconds, settings_.one_host};
   world_size_ = ranks;
   const GroupOutcome outcome = supervise([&](GroupOutcome& result) {
     if (!start_ranks(result)) return;
@@ -215,18 +209,19 @@ void WorkerGroup::require_nccl(size_t ranks) {
 
 void WorkerGroup::prepare(const Operation& operation, const CaseData& data, Purpose purpose,
                           GroupOutcome& result) {
-  wiring_ = wiring_for(operation, data);
+  transport_ = transport_for(operation, data);
   world_size_ = data.ranks.size();
   // Turns differ from case to case, but not with what ran before.
   turns_ = RandomStream(settings_.worker.seed).fork(world_size_ > 1 ? data.input_digest() : "");
-  const bool on_nccl = wiring_.transport == Transport::kNccl;
-  const auto broken = on_nccl ? settings_.faults->nccl_failure(world_size_) : std::nullopt;
-  // Sharing changes how NCCL reaches peers and how fast it is. A lone, untimed rank meets neither.
+  const bool on_nccl = transport_.kind == Transport::kNccl;
+  const auto nccl_failure = on_nccl ? settings_.faults->nccl_failure(world_size_) : std::nullopt;
+  // Changing whether NCCL may share GPUs takes new workers. It only affects how NCCL reaches peers
+  // and how fast it is, so a single rank that is not timed can keep the old ones.
   const bool restarts = on_nccl && (world_size_ > 1 || purpose == Purpose::kTiming) &&
-                        nccl_shares_gpus_ == !wiring_.shares_gpu;
+                        nccl_shares_gpus_ == !transport_.shares_gpu;
   const bool starts_more = world_size_ > 1 && (restarts || world_size_ > workers_.size());
-  if ((starts_more || broken) && !first_rank_accepts(operation, data, result)) return;
-  if (broken) return skip(result, *broken);
+  if ((starts_more || nccl_failure) && !first_rank_accepts(operation, data, result)) return;
+  if (nccl_failure) return skip(result, *nccl_failure);
   if (restarts) replace_workers();
   staged_ = start_ranks(result) && prepare_ranks(operation, data, world_size_, result);
   const std::optional<std::string> unconnected = staged_ ? connect() : std::nullopt;
@@ -236,20 +231,19 @@ void WorkerGroup::prepare(const Operation& operation, const CaseData& data, Purp
   prepare(operation, data, purpose, result);  // this time without NCCL
 }
 
-void WorkerGroup::carry_out(std::vector<Message> orders, GroupOutcome& result) {
-  staged_ = orders.front().kind != Message::Kind::kRerun;
-  RankRun run(workers_.pool(), std::move(orders), wiring_, turns_);
-  run.run();
-  std::vector<Outcome>& outcomes = run.outcomes();
+void WorkerGroup::run_step(std::vector<Message> requests, GroupOutcome& result) {
+  staged_ = requests.front().kind != Message::Kind::kRerun;
+  RankOutcomes run = run_ranks(workers_.pool(), std::move(requests), transport_, turns_);
+  std::vector<Outcome>& outcomes = run.outcomes;
   combine(outcomes, result);
   if (result.status == Status::kTimeout) result.reason += finished_ranks(outcomes);
-  if (const std::optional<Failure>& broken = run.broken_rule()) {
-    result.verdict.add(*broken);
+  if (run.broken_rule) {
+    result.verdict.add(*run.broken_rule);
     if (!is_failure(result.status)) result.status = Status::kFail;
   }
-  intact_ = std::ranges::all_of(outcomes, &Outcome::intact);
+  reusable_ = std::ranges::all_of(outcomes, &Outcome::reusable);
   if (!std::ranges::all_of(outcomes, &Outcome::finished)) {
-    if (!intact_) stop_workers(false);  // some are still in the case
+    if (!reusable_) stop_workers(false);  // some are still in the case
     return;
   }
   for (Outcome& outcome : outcomes) {
@@ -261,7 +255,7 @@ void WorkerGroup::carry_out(std::vector<Message> orders, GroupOutcome& result) {
 template <class Step>
 GroupOutcome WorkerGroup::supervise(Step step) {
   GroupOutcome result;
-  intact_ = false;
+  reusable_ = false;
   try {
     step(result);
   } catch (const WorkerLost& lost) {
@@ -269,10 +263,10 @@ GroupOutcome WorkerGroup::supervise(Step step) {
     result.reason = lost.reason;
     stop_workers(false);
   } catch (...) {
-    stop_workers(false);  // they are in the middle of an exchange
+    stop_workers(false);  // they may still be inside the step
     throw;
   }
-  result.transport = wiring_.transport;
+  result.transport = transport_.kind;
   if (has_run(result.status)) {
     const Placement& placement = settings_.placement;
     result.shares_gpu = placement.shares_gpu(world_size_);
@@ -280,7 +274,7 @@ GroupOutcome WorkerGroup::supervise(Step step) {
       result.hosts.push_back(placement.hosts()[placement.site_of(rank).host]);
     }
   }
-  if (is_failure(result.status) && !intact_) stop_workers(false);  // their memory may be damaged
+  if (is_failure(result.status) && !reusable_) stop_workers(false);  // their memory may be damaged
   for (const auto& [rank, log] : workers_.pool().take_logs()) {
     result.log += world_size_ > 1 ? fmt::format("rank {}:\n{}\n", rank, log) : log;
   }
@@ -291,7 +285,7 @@ GroupOutcome WorkerGroup::run(const Operation& operation, const CaseData& data) 
   unstage();
   return supervise([&](GroupOutcome& result) {
     prepare(operation, data, Purpose::kJudging, result);
-    if (staged_) carry_out({world_size_, {Message::Kind::kRun, {}, {}}}, result);
+    if (staged_) run_step({world_size_, {Message::Kind::kRun}}, result);
   });
 }
 
@@ -302,18 +296,18 @@ GroupOutcome WorkerGroup::stage(const Operation& operation, const CaseData& data
 }
 
 GroupOutcome WorkerGroup::time(const RoundRequest& request) {
-  return supervise(
-      [&](GroupOutcome& result) { carry_out({world_size_, encode(request)}, result); });
+  return supervise([&](GroupOutcome& result) { run_step({world_size_, encode(request)}, result); });
 }
 
 GroupOutcome WorkerGroup::rerun(const Operation& operation, const CaseData& fresh) {
   if (!staged_) throw std::logic_error("a rerun needs a staged case");
-  std::vector<Message> orders;
+  std::vector<Message> requests;
+  requests.reserve(world_size_);
   for (size_t rank = 0; rank < world_size_; ++rank) {
-    orders.emplace_back(encode(make_task(operation, fresh, rank, wiring_))).kind =
-        Message::Kind::kRerun;
+    requests.push_back(
+        encode(make_task(operation, fresh, rank, transport_), Message::Kind::kRerun));
   }
-  return supervise([&](GroupOutcome& result) { carry_out(std::move(orders), result); });
+  return supervise([&](GroupOutcome& result) { run_step(std::move(requests), result); });
 }
 
 void WorkerGroup::unstage() {
@@ -333,7 +327,7 @@ Limits WorkerGroup::measure_limits() {
     } catch (const MachineError&) {
       return stop_workers(false);  // the cases will say why
     }
-    workers_.pool().send(0, {Message::Kind::kLimits, {}, {}});
+    workers_.pool().send(0, {Message::Kind::kLimits});
     workers_.pool().collect(
         {0}, 1, startup_seconds(settings_.timeout_seconds),
         [&](size_t, const Message& message) { limits = decode_limits(message); });

@@ -4,38 +4,42 @@
 #include <set>
 #include <vector>
 
+#include "harness/core/interrupt.hpp"
 #include "harness/supervisor/worker_set.hpp"
 
 namespace moe {
 
-// What running a case on all its ranks came to. `pass` means that it ran.
+// How a step ended on all of a case's ranks. `pass` means that it ran, not that it was right.
 struct GroupOutcome {
   Status status = Status::kPass;
   Transport transport = Transport::kNone;
   std::string reason;
   Verdict verdict;
-  std::vector<Tensors> outputs;  // a rank each; empty unless every rank finished
+  std::vector<Tensors> outputs;  // one for each rank; empty unless every rank finished
   std::string log;
   std::vector<std::string> hosts;  // of each rank, under an MPI launch
   bool shares_gpu = false;
   RoundResult timed;  // of a round: each sample is the slowest rank's
+
+  // Returns whether there were any.
+  bool move_outputs_to(CaseData& data);
 };
 
-// A persistent worker a rank, started when first needed and replaced after any doubt. A crash or
-// a hang therefore costs one case.
+// One worker for each rank, started when first needed and kept from case to case. All are replaced
+// after a failure that may have damaged them, so a crash or a hang costs only one case.
 class WorkerGroup {
  public:
-  explicit WorkerGroup(GroupSettings settings);
+  explicit WorkerGroup(GroupSettings settings) : settings_(std::move(settings)) {}
   WorkerGroup(const WorkerGroup&) = delete;
   WorkerGroup& operator=(const WorkerGroup&) = delete;
-  ~WorkerGroup();
+  ~WorkerGroup() { stop_workers(interrupt_signal() == 0); }
 
   // If every rank finishes, the case stays staged, so that `rerun` may follow.
   GroupOutcome run(const Operation& operation, const CaseData& data);
-  // The next case then meets nothing that earlier calls left in a process.
+  // The next case then runs in new processes.
   void replace_workers();
 
-  // For timing: a case is staged, gets rounds, and ends with a rerun on other inputs or without.
+  // For timing: `stage` a case, `time` any number of rounds, and end with `rerun` or `unstage`.
   // After any outcome but `pass`, it is no longer staged.
   GroupOutcome stage(const Operation& operation, const CaseData& data);
   GroupOutcome time(const RoundRequest& request);
@@ -60,8 +64,8 @@ class WorkerGroup {
  private:
   enum class Purpose : uint8_t { kJudging, kTiming };
 
-  Wiring wiring_for(const Operation& operation, const CaseData& data) const;
-  void stop_workers(bool gently);
+  TransportSettings transport_for(const Operation& operation, const CaseData& data) const;
+  void stop_workers(bool gracefully);
   template <class Step>
   GroupOutcome supervise(Step step);
   void prepare(const Operation& operation, const CaseData& data, Purpose purpose,
@@ -72,23 +76,23 @@ class WorkerGroup {
   bool start_ranks(GroupOutcome& result);
   std::optional<std::string> connect();
   void cancel(const std::vector<size_t>& ranks);
-  void carry_out(std::vector<Message> orders, GroupOutcome& result);
+  void run_step(std::vector<Message> requests, GroupOutcome& result);
 
   GroupSettings settings_;
-  WorkerSet workers_;
+  WorkerSet workers_{settings_};
   double tensor_bytes_ = 0;
   size_t missing_workers_ = 0;
 
-  // Of the running workers' NCCL, which reads only once in a process whether GPUs may be shared.
+  // What the running workers told NCCL, which reads this setting only once in a process.
   std::optional<bool> nccl_shares_gpus_;
   std::set<size_t> nccl_world_sizes_;  // that have a communicator
 
   // Of the current case.
-  Wiring wiring_;
+  TransportSettings transport_;
   size_t world_size_ = 1;
-  RandomStream turns_{0};
+  RandomStream turns_{0};  // for the order in which ranks take turns
   bool staged_ = false;
-  bool intact_ = false;
+  bool reusable_ = false;
 };
 
 }  // namespace moe

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "harness/core/interrupt.hpp"
+#include "harness/core/text.hpp"
 
 namespace moe {
 namespace {
@@ -17,7 +18,7 @@ constexpr size_t kLongestLog = 8000;
 
 std::string who(const std::vector<size_t>& ranks, size_t world_size) {
   if (world_size == 1) return "the worker";
-  return fmt::format("rank{} {}", ranks.size() == 1 ? "" : "s", fmt::join(ranks, ", "));
+  return fmt::format("{} {}", plural("rank", ranks.size()), fmt::join(ranks, ", "));
 }
 
 }  // namespace
@@ -26,11 +27,6 @@ std::vector<size_t> ranks_from(size_t first, size_t end) {
   std::vector<size_t> ranks(end - std::min(first, end));
   std::iota(ranks.begin(), ranks.end(), first);
   return ranks;
-}
-
-WorkerLost WorkerLost::dead(size_t rank, size_t world_size, const std::string& how) {
-  return {how == kKilledForMemory ? Status::kSkipped : Status::kCrash,
-          who({rank}, rank < world_size ? world_size : 0) + " " + how};
 }
 
 WorkerLost WorkerLost::late(const std::vector<size_t>& ranks, size_t world_size, double seconds) {
@@ -47,8 +43,10 @@ std::optional<WorkerPool::Arrival> WorkerPool::next_message(size_t world_size,
     std::string& log = logs_[event->rank] += event->log;
     log.erase(0, log.size() - std::min(log.size(), kLongestLog));
   }
-  if (!event->message) throw WorkerLost::dead(event->rank, world_size, event->ending);
-  return Arrival{event->rank, std::move(*event->message)};
+  if (event->message) return Arrival{event->rank, std::move(*event->message)};
+  throw WorkerLost{
+      event->ending == kKilledForMemory ? Status::kSkipped : Status::kCrash,
+      who({event->rank}, event->rank < world_size ? world_size : 0) + " " + event->ending};
 }
 
 void WorkerPool::collect(std::vector<size_t> waiting, size_t world_size, double seconds,
@@ -63,38 +61,37 @@ void WorkerPool::collect(std::vector<size_t> waiting, size_t world_size, double 
   }
 }
 
-void WorkerPool::stop(bool gently) {
-  for (const WorkerEvent& event : stop_all(gently)) logs_[event.rank] += event.log;
+void WorkerPool::stop(bool gracefully) {
+  for (const WorkerEvent& event : stop_all(gracefully)) logs_[event.rank] += event.log;
 }
 
 void LocalPool::start(size_t rank, WorkerOptions options) {
-  workers_[rank] = std::make_unique<WorkerProcess>(options);
+  workers_.erase(rank);
+  workers_.try_emplace(rank, options);
 }
 
 void LocalPool::send(size_t rank, const Message& message) {
   const auto worker = workers_.find(rank);
-  if (worker != workers_.end()) worker->second->channel().send(message);
+  if (worker != workers_.end()) worker->second.channel().send(message);
 }
 
 std::optional<WorkerEvent> LocalPool::next_event(double wait_seconds) {
-  std::vector<pollfd> polled;  // each worker's socket, and then its log
+  std::vector<pollfd> polled;  // every worker's socket, and then every worker's log
   polled.reserve(2 * workers_.size());
-  for (const auto& entry : workers_) {
-    polled.push_back({entry.second->channel().socket, POLLIN, 0});
-    polled.push_back({entry.second->log().descriptor(), POLLIN, 0});
-  }
+  for (auto& entry : workers_) polled.push_back({entry.second.channel().socket, POLLIN, 0});
+  for (auto& entry : workers_) polled.push_back({entry.second.log().descriptor(), POLLIN, 0});
   const timespec wait{0, static_cast<long>(wait_seconds * 1e9)};
   ppoll(polled.data(), polled.size(), &wait, nullptr);
-  bool quiet = true;
-  auto socket = polled.begin();
-  for (auto entry = workers_.begin(); entry != workers_.end(); ++entry, socket += 2) {
-    if (socket[1].revents != 0) entry->second->log().drain();
-    quiet = quiet && socket->revents == 0;
+  const std::span sockets(polled.data(), workers_.size());
+  const bool quiet = std::ranges::count(sockets, 0, &pollfd::revents) == std::ssize(sockets);
+  auto log = polled.begin() + std::ssize(sockets);
+  for (auto& entry : workers_) {
+    if (log++->revents != 0) entry.second.log().drain();
   }
-  socket = polled.begin();
-  for (auto entry = workers_.begin(); entry != workers_.end(); ++entry, socket += 2) {
-    WorkerProcess& worker = *entry->second;
-    // A child of the worker may hold its socket open, so silence does not mean that it lives.
+  auto socket = sockets.begin();
+  for (auto entry = workers_.begin(); entry != workers_.end(); ++entry, ++socket) {
+    WorkerProcess& worker = entry->second;
+    // A child of the worker may hold its socket open, so an open socket does not mean it is alive.
     if (socket->revents == 0 && !(quiet && worker.has_ended())) continue;
     WorkerEvent event;
     event.rank = entry->first;
@@ -107,19 +104,19 @@ std::optional<WorkerEvent> LocalPool::next_event(double wait_seconds) {
   return std::nullopt;
 }
 
-std::vector<WorkerEvent> LocalPool::stop_all(bool gently) {
-  std::vector<WorkerEvent> last_words;
+std::vector<WorkerEvent> LocalPool::stop_all(bool gracefully) {
+  std::vector<WorkerEvent> final_logs;
   // All are told first, since they may need each other to shut down.
-  for (const auto& [rank, worker] : workers_) {
-    std::string log = worker->log().take();
-    if (!log.empty()) last_words.push_back({rank, std::nullopt, {}, std::move(log)});
-    if (gently) worker->hang_up();
+  for (auto& [rank, worker] : workers_) {
+    std::string log = worker.log().take();
+    if (!log.empty()) final_logs.push_back({rank, std::nullopt, {}, std::move(log)});
+    if (gracefully) worker.hang_up();
   }
-  const auto end = Clock::now() + (gently ? kExitGrace : std::chrono::milliseconds(0));
-  for (const auto& entry : std::exchange(workers_, {})) {
-    entry.second->stop(std::chrono::ceil<std::chrono::milliseconds>(end - Clock::now()));
+  const auto end = Clock::now() + (gracefully ? kExitGrace : std::chrono::milliseconds(0));
+  for (auto& entry : std::exchange(workers_, {})) {
+    entry.second.stop(std::chrono::ceil<std::chrono::milliseconds>(end - Clock::now()));
   }
-  return last_words;
+  return final_logs;
 }
 
 }  // namespace moe

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,14 +19,13 @@ struct WorkerLost {
   Status status;
   std::string reason;
 
-  static WorkerLost dead(size_t rank, size_t world_size, const std::string& how);
   static WorkerLost late(const std::vector<size_t>& ranks, size_t world_size, double seconds);
 };
 
 struct WorkerEvent {
   size_t rank = 0;
   std::optional<Message> message;  // none if the worker is gone
-  std::string ending;              // then, how it went
+  std::string ending;              // how it ended, if it is gone
   std::string log;                 // what it printed meanwhile
 };
 
@@ -40,8 +38,8 @@ class WorkerPool {
   virtual void send(size_t rank, const Message& message) = 0;  // a failure shows as an event
   virtual std::optional<WorkerEvent> next_event(double wait_seconds) = 0;
 
-  // Ends every worker, and returns an event for each that has printed something since its last.
-  virtual std::vector<WorkerEvent> stop_all(bool gently) = 0;
+  // Ends every worker, and returns an event for each that has printed since its last event.
+  virtual std::vector<WorkerEvent> stop_all(bool gracefully) = 0;
 
   // Whether part of the pool is gone for good.
   virtual bool is_broken() const { return false; }
@@ -56,7 +54,7 @@ class WorkerPool {
   // Hands `take` one message from each of the `waiting` ranks, as they come. Throws as above.
   void collect(std::vector<size_t> waiting, size_t world_size, double seconds,
                const std::function<void(size_t, const Message&)>& take);
-  void stop(bool gently);
+  void stop(bool gracefully);
   std::map<size_t, std::string> take_logs() { return std::exchange(logs_, {}); }
 
  private:
@@ -68,10 +66,10 @@ class LocalPool : public WorkerPool {
   void start(size_t rank, WorkerOptions options) override;
   void send(size_t rank, const Message& message) override;
   std::optional<WorkerEvent> next_event(double wait_seconds) override;
-  std::vector<WorkerEvent> stop_all(bool gently) override;
+  std::vector<WorkerEvent> stop_all(bool gracefully) override;
 
  private:
-  std::map<size_t, std::unique_ptr<WorkerProcess>> workers_;
+  std::map<size_t, WorkerProcess> workers_;
 };
 
 }  // namespace moe

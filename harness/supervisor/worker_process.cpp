@@ -1,7 +1,9 @@
 #include "harness/supervisor/worker_process.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <spawn.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -17,10 +19,12 @@
 #include "harness/core/errors.hpp"
 #include "harness/core/interrupt.hpp"
 #include "harness/core/text.hpp"
-#include "harness/worker/worker.hpp"
 
 namespace moe {
 namespace {
+
+// A sanitizer names the cause at the start of its report, and a program at the end of its output.
+constexpr size_t kKeptAtEachEnd = 1500;
 
 [[noreturn]] void cannot_start() {
   throw MachineError("cannot start a worker process: " + system_error_text());
@@ -35,7 +39,8 @@ Descriptor own(int descriptor) {
   return moved;
 }
 
-// A launcher that brings its own dynamic loader names itself, as /proc/self/exe is then the loader.
+// A script that starts us through its own dynamic loader sets the variable to itself, since
+// /proc/self/exe is then the loader.
 const char* own_program() {
   const char* launcher = std::getenv("MOE_CONFORM_LAUNCHER");
   return launcher != nullptr ? launcher : "/proc/self/exe";
@@ -44,7 +49,7 @@ const char* own_program() {
 // The program, and then its arguments from the name on.
 std::pair<std::string, std::vector<std::string>> worker_command(const WorkerOptions& options) {
   if (!options.is_adapter()) return {own_program(), {"moe-conform", kWorkerArgument}};
-  // The Python package's command names its own interpreter.
+  // The Python package's command sets this variable to its own interpreter.
   const char* usual = std::getenv("MOE_CONFORM_PYTHON");
   std::string python = options.python;
   if (python.empty()) python = usual != nullptr ? usual : "python3";
@@ -75,7 +80,7 @@ pid_t spawn(const WorkerOptions& options, int socket, int memory, int log) {
   for (char** entry = environ; *entry != nullptr; ++entry) {
     if (!std::string_view(*entry).starts_with("BENCHMARK_")) environment.push_back(*entry);
   }
-  // As torchrun does: ranks and cases already share the cores, and must time alike.
+  // As torchrun does: ranks and cases already share the cores, and times must be comparable.
   std::string one_thread = "OMP_NUM_THREADS=1";
   if (options.is_adapter() && std::getenv("OMP_NUM_THREADS") == nullptr) {
     environment.push_back(one_thread.data());
@@ -98,9 +103,9 @@ std::array<Descriptor, 2> make_pipe() {
   return {own(ends[0]), own(ends[1])};
 }
 
-// Only the supervisor holds this pipe. However it dies, the kernel closes one end, and then sends
-// the other end's signal to that end's owner: SIGKILL, to the worker's whole process group.
-void arm_lifeline(const std::array<Descriptor, 2>& pipe, pid_t group) {
+// Makes the worker's process group die with the supervisor, which alone holds this pipe. When the
+// supervisor dies, the kernel closes one end, and sends the other end's owner its signal: SIGKILL.
+void kill_on_close(const std::array<Descriptor, 2>& pipe, pid_t group) {
   for (const Descriptor& end : pipe) {
     fcntl(end.get(), F_SETOWN, -group);
     fcntl(end.get(), F_SETSIG, SIGKILL);
@@ -110,8 +115,30 @@ void arm_lifeline(const std::array<Descriptor, 2>& pipe, pid_t group) {
 
 }  // namespace
 
+void WorkerLog::drain() {
+  pollfd state{pipe_.get(), POLLIN, 0};
+  if (poll(&state, 1, 0) <= 0) return;
+  int waiting = 0;
+  if (ioctl(pipe_.get(), FIONREAD, &waiting) != 0 || waiting == 0) {
+    pipe_ = Descriptor();  // every writer has closed it
+    return;
+  }
+  const size_t kept = text_.size();
+  text_.resize(kept + waiting);
+  text_.resize(kept + std::max<ssize_t>(read(pipe_.get(), &text_[kept], waiting), 0));
+  if (text_.size() <= 2 * kKeptAtEachEnd) return;
+  text_.erase(kKeptAtEachEnd, text_.size() - 2 * kKeptAtEachEnd);
+  cut_ = true;
+}
+
+std::string WorkerLog::take() {
+  drain();
+  if (std::exchange(cut_, false)) text_.insert(kKeptAtEachEnd, "\n...\n");
+  return std::exchange(text_, {});
+}
+
 WorkerProcess::WorkerProcess(const WorkerOptions& options)
-    : memory_(own(memfd_create("moe-conform-tensors", MFD_CLOEXEC))), lifeline_(make_pipe()) {
+    : memory_(own(memfd_create("moe-conform-tensors", MFD_CLOEXEC))), kill_pipe_(make_pipe()) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) cannot_start();
   socket_ = own(ends[0]);
@@ -120,7 +147,7 @@ WorkerProcess::WorkerProcess(const WorkerOptions& options)
   log_ = WorkerLog(std::move(log_reader));
   channel().send(encode(options));
   pid_ = spawn(options, far_end.get(), memory_.get(), log_writer.get());
-  arm_lifeline(lifeline_, pid_);
+  kill_on_close(kill_pipe_, pid_);
 }
 
 bool WorkerProcess::has_ended() const {

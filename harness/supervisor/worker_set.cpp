@@ -4,11 +4,12 @@
 
 #include "harness/core/errors.hpp"
 #include "harness/core/parallel.hpp"
+#include "harness/core/text.hpp"
 
 namespace moe {
 namespace {
 
-// A worker is measured as it starts, and grows with its buffers and connections.
+// A worker's memory is measured as it starts, and then grows by about this factor.
 constexpr double kWorkerGrowth = 1.25;
 
 constexpr size_t kStartsPerCore = 4;
@@ -24,18 +25,15 @@ std::optional<WorkerSet::Shortage> shortage_of(const std::string& memory, size_t
   free = std::max(free, 0.0);
   return WorkerSet::Shortage{
       added - static_cast<size_t>(free / std::max(needed, 1.0)),
-      fmt::format("not enough {} for {} ranks: {} more worker{} would need about {:.0f} MiB each, "
+      fmt::format("not enough {} for {} ranks: {} would need about {:.0f} MiB each, "
                   "and {:.0f} MiB is free",
-                  memory, count, added, added == 1 ? "" : "s", needed / 0x1p20, free / 0x1p20)};
+                  memory, count, count_of(added, "more worker"), needed / 0x1p20, free / 0x1p20)};
 }
 
 }  // namespace
 
-WorkerSet::WorkerSet(const GroupSettings& settings)
-    : settings_(settings), pool_(settings.pool != nullptr ? *settings.pool : own_pool_) {}
-
-void WorkerSet::stop(bool gently) {
-  if (std::exchange(size_, 0) > 0) pool_.stop(gently);
+void WorkerSet::stop(bool gracefully) {
+  if (std::exchange(size_, 0) > 0) pool_.stop(gracefully);
 }
 
 std::optional<WorkerSet::Shortage> WorkerSet::grow(size_t count, double tensor_bytes) {
@@ -48,8 +46,7 @@ std::optional<WorkerSet::Shortage> WorkerSet::grow(size_t count, double tensor_b
   if (size_ >= count) return std::nullopt;
   std::vector<FreeMemory> free = ask_free_memory();
   while (size_ < count) {
-    if (auto shortage = check_hosts(free, count, tensor_bytes)) return shortage;
-    if (auto shortage = check_gpus(free, count)) return shortage;
+    if (auto shortage = find_shortage(free, count, tensor_bytes)) return shortage;
     // The first to share a GPU starts alone, so that what it takes of the GPU can be seen.
     const bool measures_gpu = size_ == gpus;
     size_t end = size_ + kStartsPerCore * usable_cores() * hosts;
@@ -68,7 +65,7 @@ std::optional<WorkerSet::Shortage> WorkerSet::grow(size_t count, double tensor_b
 void WorkerSet::start_up_to(size_t end, size_t count) {
   const std::vector<size_t> added = ranks_from(size_, end);
   const auto cannot_start = [&](const std::string& why) {
-    // A GPU may be in exclusive mode, or too small for so many processes. Nothing is amiss then.
+    // A GPU may be in exclusive mode, or too small for so many processes. That is not a fault.
     if (settings_.placement.shares_gpu(end)) {
       return MachineError(fmt::format("rank {} cannot share a GPU: {}", added.front(), why));
     }
@@ -87,9 +84,9 @@ void WorkerSet::start_up_to(size_t end, size_t count) {
     }
     pool_.collect(added, count, startup_seconds(settings_.timeout_seconds),
                   [&](size_t, const Message& message) {
-                    const Greeting greeting = decode_greeting(message);
-                    if (!greeting.error.empty()) throw MachineError(greeting.error);
-                    host_bytes_ = std::max(host_bytes_, static_cast<double>(greeting.memory_bytes));
+                    const WorkerInfo worker = decode_worker_info(message);
+                    if (!worker.error.empty()) throw MachineError(worker.error);
+                    host_bytes_ = std::max(host_bytes_, static_cast<double>(worker.memory_bytes));
                   });
   } catch (const WorkerLost& lost) {
     throw cannot_start(lost.reason);
@@ -104,40 +101,36 @@ std::vector<FreeMemory> WorkerSet::ask_free_memory() const {
   std::vector<FreeMemory> free(
       std::min(size_, std::max(placement.hosts().size(), placement.gpus())));
   const std::vector<size_t> asked = ranks_from(0, free.size());
-  for (const size_t rank : asked) pool_.send(rank, {Message::Kind::kFreeMemory, {}, {}});
+  for (const size_t rank : asked) pool_.send(rank, {Message::Kind::kFreeMemory});
   pool_.collect(
       asked, size_, startup_seconds(settings_.timeout_seconds),
       [&](size_t rank, const Message& message) { free[rank] = decode_free_memory(message); });
   return free;
 }
 
-std::optional<WorkerSet::Shortage> WorkerSet::check_hosts(const std::vector<FreeMemory>& free,
-                                                          size_t count, double tensor_bytes) const {
+std::optional<WorkerSet::Shortage> WorkerSet::find_shortage(const std::vector<FreeMemory>& free,
+                                                            size_t count,
+                                                            double tensor_bytes) const {
   const Placement& placement = settings_.placement;
   const std::vector<std::string>& hosts = placement.hosts();
-  std::vector<size_t> added(hosts.size());
-  for (size_t rank = size_; rank < count; ++rank) ++added[placement.site_of(rank).host];
-  for (size_t rank = 0; rank < free.size(); ++rank) {
+  std::vector<size_t> added_on_host(hosts.size());
+  std::vector<size_t> added_on_gpu(placement.gpus());
+  for (size_t rank = size_; rank < count; ++rank) {
+    ++added_on_host[placement.site_of(rank).host];
+    if (placement.gpus() > 0) ++added_on_gpu[rank % placement.gpus()];
+  }
+  std::optional<Shortage> shortage;
+  for (size_t rank = 0; !shortage && rank < free.size(); ++rank) {
     const size_t host = placement.site_of(rank).host;
     const double room = static_cast<double>(free[rank].host_bytes) - (host == 0 ? tensor_bytes : 0);
     const std::string memory = hosts.size() > 1 ? "memory on " + hosts[host] : "memory";
-    if (auto shortage = shortage_of(memory, count, added[host], host_bytes_, room)) return shortage;
+    shortage = shortage_of(memory, count, added_on_host[host], host_bytes_, room);
   }
-  return std::nullopt;
-}
-
-std::optional<WorkerSet::Shortage> WorkerSet::check_gpus(const std::vector<FreeMemory>& free,
-                                                         size_t count) const {
-  const size_t gpus = settings_.placement.gpus();
-  std::vector<size_t> added(gpus);
-  for (size_t rank = size_; gpus > 0 && rank < count; ++rank) ++added[rank % gpus];
-  for (size_t gpu = 0; gpu < std::min(gpus, free.size()); ++gpu) {
+  for (size_t gpu = 0; !shortage && gpu < std::min(placement.gpus(), free.size()); ++gpu) {
     const auto room = static_cast<double>(free[gpu].gpu_bytes.value_or(UINT64_MAX));
-    if (auto shortage = shortage_of("GPU memory", count, added[gpu], gpu_bytes_, room)) {
-      return shortage;
-    }
+    shortage = shortage_of("GPU memory", count, added_on_gpu[gpu], gpu_bytes_, room);
   }
-  return std::nullopt;
+  return shortage;
 }
 
 }  // namespace moe

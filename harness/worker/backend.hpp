@@ -1,6 +1,7 @@
 // What a worker runs tasks on: a plug-in, or a Python adapter.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "harness/protocol/task.hpp"
@@ -17,9 +18,9 @@ class StagedTask {
 
   virtual Outcome run() = 0;
 
-  // In place of `run`, any number of these.
+  // Times one round. It may be called any number of times, in place of `run`.
   virtual Outcome time(const RoundRequest& request) = 0;
-  // After either, this may end the task. `fresh` has other values in the same shapes.
+  // A last call after `run` or `time`, in the same buffers. `fresh` has other input values.
   virtual Outcome rerun(Task fresh) = 0;
 };
 
@@ -35,5 +36,18 @@ class Backend {
   // the implementation's code runs, so a failure is the machine's.
   virtual Outcome connect(const Task& task) = 0;
 };
+
+// A worker's main: runs tasks until the supervisor closes the socket. `open` may throw a machine
+// error.
+int serve_as_worker(const std::function<std::unique_ptr<Backend>(const WorkerOptions&)>& open);
+
+// The implementations linked into the program.
+struct BuiltIns {
+  const moe_plugin* cuda = nullptr;  // null in a build without the CUDA toolkit
+  const moe_plugin* simulator = nullptr;
+};
+
+// Loads the implementation and opens its device. Throws a machine error.
+std::unique_ptr<Backend> open_plugin(const BuiltIns& built_ins, const WorkerOptions& options);
 
 }  // namespace moe

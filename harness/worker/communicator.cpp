@@ -4,13 +4,21 @@
 
 #include <algorithm>
 
+#include "harness/protocol/wire.hpp"
+
 namespace moe {
 namespace {
 
-[[noreturn]] void misuse(const std::string& what) { throw CommunicationError(Status::kFail, what); }
+// Returns the group with the payloads that it received.
+TransferGroup exchange_via_supervisor(const TransferGroup& group) {
+  const std::optional<Message> reply =
+      kSupervisor.send(encode(group)) ? kSupervisor.receive() : std::nullopt;
+  if (!reply) throw StepError({Status::kCrash, "the supervisor is gone"});
+  return decode_group(*reply);
+}
 
-Transfer blank(Transfer::Kind kind, int peer, int reduction = MOE_SUM) {
-  return {kind, peer, 0, DType::kU8, reduction, std::nullopt};
+[[noreturn]] void misuse(const std::string& what) {
+  throw StepError(Outcome::failed(kCommunicationRule, what));
 }
 
 // The types that NCCL has and the supervisor can reduce.
@@ -64,7 +72,33 @@ std::vector<BoundTransfer> without_idle_copies(std::vector<BoundTransfer> group,
 
 }  // namespace
 
-// No exception may cross the C interface. As in NCCL, an error condemns all later calls.
+void broadcast_from_rank_0(std::span<std::byte> bytes) {
+  Tensor own(DType::kU8, {std::ssize(bytes)});
+  std::ranges::copy(bytes, own.bytes().begin());
+  const Transfer sum{.kind = Transfer::Kind::kAllReduce, .count = own.size(), .payload = own};
+  const TransferGroup reply = exchange_via_supervisor({sum});
+  std::ranges::copy(reply.front().payload.value().bytes(), bytes.begin());
+}
+
+void StagedEngine::submit(const std::vector<BoundTransfer>& group) {
+  TransferGroup outgoing;
+  for (const BoundTransfer& bound : group) {
+    Transfer& transfer = outgoing.emplace_back(bound.transfer);
+    if (transfer.kind == Transfer::Kind::kReceive) continue;
+    device_.start_download(transfer.payload.emplace(transfer.dtype, Shape{transfer.count}).bytes(),
+                           bound.from);
+  }
+  device_.synchronize();
+  const TransferGroup incoming = exchange_via_supervisor(outgoing);
+  for (size_t i = 0; i < group.size(); ++i) {
+    if (const std::optional<Tensor>& payload = incoming[i].payload) {
+      device_.start_upload(group[i].to, payload->bytes());
+    }
+  }
+  device_.synchronize();
+}
+
+// No exception may cross the C interface. As in NCCL, every call after an error fails too.
 template <class Action>
 int Communicator::guarded(const moe_communicator* self, Action action) {
   Communicator& owner = *reinterpret_cast<const Table*>(self)->owner;
@@ -76,28 +110,28 @@ int Communicator::guarded(const moe_communicator* self, Action action) {
   return owner.error_ ? MOE_ERROR : MOE_OK;
 }
 
-Communicator::Communicator(Carrier& carrier, int rank, int world_size)
-    : table_{{}, this}, carrier_(carrier), rank_(rank), world_size_(world_size) {
+Communicator::Communicator(TransferEngine& engine, const Task& task)
+    : table_{{}, this}, engine_(engine), rank_(task.rank), world_size_(task.world_size) {
   using Self = const moe_communicator*;
   using Kind = Transfer::Kind;
   moe_communicator& calls = table_.calls;
   calls.struct_size = sizeof(calls);
-  calls.nccl = carrier.nccl_handle();
+  calls.nccl = engine.begin_step(task);
   calls.send = [](Self self, const void* from, size_t count, moe_dtype dtype, int peer,
                   void* stream) {
     return guarded(self, [&](Communicator& c) {
-      c.add(blank(Kind::kSend, peer), count, dtype, from, nullptr, stream);
+      c.add({Kind::kSend, peer}, count, dtype, from, nullptr, stream);
     });
   };
   calls.receive = [](Self self, void* to, size_t count, moe_dtype dtype, int peer, void* stream) {
     return guarded(self, [&](Communicator& c) {
-      c.add(blank(Kind::kReceive, peer), count, dtype, nullptr, to, stream);
+      c.add({Kind::kReceive, peer}, count, dtype, nullptr, to, stream);
     });
   };
   calls.all_reduce = [](Self self, const void* from, void* to, size_t count, moe_dtype dtype,
                         int reduction, void* stream) {
     return guarded(self, [&](Communicator& c) {
-      c.add(blank(Kind::kAllReduce, 0, reduction), count, dtype, from, to, stream);
+      c.add({.kind = Kind::kAllReduce, .reduction = reduction}, count, dtype, from, to, stream);
     });
   };
   calls.group_start = [](Self self) { return guarded(self, [](Communicator& c) { ++c.depth_; }); };
@@ -107,8 +141,12 @@ Communicator::Communicator(Carrier& carrier, int rank, int world_size)
   };
 }
 
+void Communicator::sum_over_ranks(void* value) const {
+  table().all_reduce(&table(), value, value, 1, to_plugin(DType::kI64), MOE_SUM, engine_.stream());
+}
+
 void Communicator::check_stream(void* stream) const {
-  if (stream != carrier_.stream()) misuse("communication must use the stream in moe_call");
+  if (stream != engine_.stream()) misuse("communication must use the stream in moe_call");
 }
 
 void Communicator::add(Transfer transfer, size_t count, moe_dtype dtype, const void* from, void* to,
@@ -138,7 +176,7 @@ void Communicator::add(Transfer transfer, size_t count, moe_dtype dtype, const v
   transfer.count = static_cast<int64_t>(count);
   transfer.dtype = *known;
   group_.push_back({std::move(transfer), from, to});
-  ++depth_;
+  ++depth_;  // a call outside any group is a group of one
   end_group();
 }
 
@@ -146,7 +184,7 @@ void Communicator::end_group() {
   if (depth_ == 0) misuse("group_end was called without group_start");
   if (--depth_ > 0 || group_.empty()) return;
   check_overlap(without_idle_copies(group_, rank_));
-  carrier_.submit(std::exchange(group_, {}));
+  engine_.submit(std::exchange(group_, {}));
 }
 
 void Communicator::wait(void* stream) {
@@ -154,7 +192,7 @@ void Communicator::wait(void* stream) {
   if (depth_ > 0) {
     misuse("synchronize was called inside a group, whose calls are not enqueued until it ends");
   }
-  carrier_.wait();
+  engine_.wait();
 }
 
 void Communicator::finish(bool returned_ok) {
@@ -162,7 +200,7 @@ void Communicator::finish(bool returned_ok) {
   if (returned_ok && depth_ > 0) {
     misuse("run returned inside a group, so its calls were never enqueued");
   }
-  carrier_.wait();
+  engine_.wait();
 }
 
 }  // namespace moe

@@ -1,20 +1,12 @@
 #pragma once
 
 #include <exception>
-#include <stdexcept>
+#include <memory>
 #include <vector>
 
-#include "harness/protocol/transfer.hpp"
-#include "harness/result/result.hpp"
+#include "harness/worker/device.hpp"
 
 namespace moe {
-
-struct CommunicationError : std::runtime_error {
-  CommunicationError(Status outcome, const std::string& what)
-      : std::runtime_error(what), status(outcome) {}
-
-  Status status;
-};
 
 // A transfer with its buffers, in the implementation's memory.
 struct BoundTransfer {
@@ -23,25 +15,51 @@ struct BoundTransfer {
   void* to;
 };
 
-// What moves a rank's data. Both functions throw communication errors.
-class Carrier {
+// Moves a rank's data on the device's stream. Its functions throw StepError.
+class TransferEngine {
  public:
-  virtual ~Carrier() = default;
+  explicit TransferEngine(const Device& device) : device_(device) {}
+  TransferEngine(const TransferEngine&) = delete;
+  TransferEngine& operator=(const TransferEngine&) = delete;
+  virtual ~TransferEngine() = default;
 
+  // Called before each step of a task. Returns the NCCL communicator, if there is one.
+  virtual void* begin_step(const Task&) { return nullptr; }
   virtual void submit(const std::vector<BoundTransfer>& group) = 0;
-  virtual void wait() = 0;
-  virtual void* stream() const = 0;
-  virtual void* nccl_handle() const { return nullptr; }
+  virtual void wait() { device_.synchronize(); }
+  void* stream() const { return device_.stream(); }
+
+ protected:
+  const Device& device_;
 };
+
+// The transports `local` and `mpi`: each group goes through host memory to the supervisor.
+class StagedEngine : public TransferEngine {
+ public:
+  using TransferEngine::TransferEngine;
+
+  // Waits for the group, which keeps the order that the stream would give.
+  void submit(const std::vector<BoundTransfer>& group) override;
+};
+
+// Copies rank 0's bytes to every other rank, through the supervisor. Theirs must be zero before.
+void broadcast_from_rank_0(std::span<std::byte> bytes);
+
+// Serves every task of the same world size as `task`. `library_hint` is as for load_nccl.
+std::unique_ptr<TransferEngine> make_nccl_engine(const Device& device,
+                                                 const std::string& library_hint, const Task& task);
 
 // The plug-in's moe_communicator. It checks each call and gathers groups, alike on every transport.
 class Communicator {
  public:
-  Communicator(Carrier& carrier, int rank, int world_size);
+  Communicator(TransferEngine& engine, const Task& task);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
 
   const moe_communicator& table() const { return table_.calls; }
+
+  // Enqueues a sum over all ranks of one int64, in place. `finish` throws any error.
+  void sum_over_ranks(void* value) const;
 
   // Call when the plug-in has returned. Throws its first error, even one that it ignored.
   void finish(bool returned_ok);
@@ -62,7 +80,7 @@ class Communicator {
   void check_stream(void* stream) const;
 
   Table table_;
-  Carrier& carrier_;
+  TransferEngine& engine_;
   int rank_;
   int world_size_;
   int depth_ = 0;

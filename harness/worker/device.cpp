@@ -108,7 +108,7 @@ GuardedBuffer::GuardedBuffer(const Device& device, std::string label, size_t byt
       base_(static_cast<std::byte*>(
           device.runtime().allocate(std::max<size_t>(bytes + 2 * guard_bytes_, 1)))) {
   if (base_ == nullptr) {
-    device.synchronize();  // a broken device must not pass for short memory
+    device.synchronize();  // throws if the device is broken, which is not a lack of memory
     throw MachineError(fmt::format("not enough memory for the {} bytes of {}", bytes, label_));
   }
   device.fill(base_, kGuardByte, guard_bytes_);
@@ -129,16 +129,16 @@ void GuardedBuffer::set_forbidden(bool forbidden) const {
 
 void GuardedBuffer::check_guards(Verdict& verdict) const {
   set_forbidden(false);
-  const std::vector<std::byte> intact(guard_bytes_, kGuardByte);
+  const std::vector<std::byte> untouched(guard_bytes_, kGuardByte);
   std::vector<std::byte> before(guard_bytes_);
   std::vector<std::byte> after(guard_bytes_);
   device_.start_download(before, base_);
   device_.download(after, data() + bytes_);
   for (std::byte* start : {base_, data() + bytes_}) {
     const std::vector<std::byte>& zone = start == base_ ? before : after;
-    if (zone.empty() || std::memcmp(zone.data(), intact.data(), zone.size()) == 0) continue;
+    if (zone.empty() || std::memcmp(zone.data(), untouched.data(), zone.size()) == 0) continue;
     const int64_t offset =
-        start - data() + (std::ranges::mismatch(zone, intact).in1 - zone.begin());
+        start - data() + (std::ranges::mismatch(zone, untouched).in1 - zone.begin());
     verdict.fail("guard_zone", [&](Failure& failure) {
       failure.message = fmt::format("memory {} {} ({} bytes) was written",
                                     offset < 0 ? "before" : "after", label_, bytes_);

@@ -6,18 +6,21 @@
 #include <string>
 #include <vector>
 
-#include "harness/result/result.hpp"
+#include "harness/protocol/task.hpp"
 #include "moe_conform/plugin.h"
 
 namespace moe {
 
-// The device failed. Such errors are sticky, so the worker must be replaced.
-struct DeviceError : std::runtime_error {
-  using std::runtime_error::runtime_error;
+// Ends a step of a task with this outcome.
+struct StepError : std::runtime_error {
+  explicit StepError(Outcome given) : std::runtime_error(given.reason), outcome(std::move(given)) {}
+
+  Outcome outcome;
 };
 
+// After a device error every later call would fail too. As a crash, it gets the worker replaced.
 inline void check_device(const char* error) {
-  if (error != nullptr) throw DeviceError(error);
+  if (error != nullptr) throw StepError({Status::kCrash, std::string("device error: ") + error});
 }
 
 // Plain memory, for host plug-ins.
@@ -32,7 +35,7 @@ class Device {
   const moe_runtime& runtime() const { return runtime_; }
   const moe_device_info& info() const { return info_; }
   GpuInfo as_gpu() const;
-  std::vector<std::string> uuids() const;  // of all that the process sees. Throws a machine error
+  std::vector<std::string> uuids() const;  // of every visible GPU. Throws a machine error
   std::optional<uint64_t> free_memory() const;
   int ordinal() const { return ordinal_; }
   void* stream() const { return stream_; }
@@ -68,7 +71,8 @@ class GuardedBuffer {
   size_t size() const { return bytes_; }
   const std::string& label() const { return label_; }
 
-  // Call these before and after the implementation runs.
+  // Call `arm` before the implementation runs, so that a runtime that can trap any access to the
+  // guard zones does, and `check_guards` after it.
   void arm() const { set_forbidden(true); }
   void check_guards(Verdict& verdict) const;
 

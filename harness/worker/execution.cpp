@@ -12,15 +12,7 @@ namespace {
 constexpr uint64_t kMaxWorkspaceBytes = uint64_t{1} << 48U;
 constexpr size_t kWatchedBytes = size_t{16} << 20U;  // of each buffer, for late writes
 
-// A NaN in every float type. Integers get another byte, since all ones is the legal id -1.
-constexpr std::byte kFloatPoison{0xFF};
-constexpr std::byte kIntegerPoison{0xA5};
-
-std::byte poison_for(DType dtype) {
-  return belongs(dtype, DTypeClass::kFlag) ? kIntegerPoison : kFloatPoison;
-}
-
-// A plug-in's own exception, std::bad_alloc included, must not pass for the harness's.
+// A plug-in's own exception, std::bad_alloc included, must not be mistaken for the harness's.
 template <class Call>
 int enter_plugin(int (*function)(Call*), moe_call& call) noexcept {
   return function(&call);
@@ -28,29 +20,24 @@ int enter_plugin(int (*function)(Call*), moe_call& call) noexcept {
 
 }  // namespace
 
-Execution::Execution(const moe_plugin& plugin, const Device& device, Task task, bool guards)
+Execution::Execution(const moe_plugin& plugin, const Device& device, Task task, bool guards,
+                     EngineFor engine_for)
     : plugin_(plugin),
       device_(device),
       task_(std::move(task)),
       guards_(guards),
+      engine_for_(std::move(engine_for)),
       call_(task_, {plugin.memory, device.ordinal()}, device.stream()) {}
 
 Outcome Execution::prepare() {
   const int status = enter_plugin(plugin_.prepare, call_.get());
-  if (status == MOE_DECLINED) return Outcome::with_status(Status::kUnsupported, call_.message());
+  if (status == MOE_DECLINED) return Outcome{Status::kUnsupported, call_.message()};
   if (status != MOE_OK) {
     return Outcome::failed("returned_error", "prepare returned an error: " + call_.message());
   }
   Outcome plan = check_plan();
-  if (plan.status != Status::kPass) return plan;
-
-  stage_inputs();
-  stage_outputs();
-  workspace_ = allocate("the workspace", call_.get().workspace_bytes);
-  device_.fill(workspace_->data(), kFloatPoison, call_.get().workspace_bytes);
-  call_.get().workspace = workspace_->data();
-  device_.synchronize();
-  return {};
+  if (plan.status == Status::kPass) stage_buffers();
+  return plan;
 }
 
 Outcome Execution::check_plan() {
@@ -81,60 +68,72 @@ std::unique_ptr<GuardedBuffer> Execution::allocate(std::string label, size_t byt
   return std::make_unique<GuardedBuffer>(device_, std::move(label), bytes, guards_);
 }
 
-void Execution::stage_inputs() {
+void Execution::stage_buffers() {
   for (const auto& [name, tensor] : task_.inputs) {
-    Input input{name, lay_out(tensor, layout_of(task_, name)), nullptr};
+    Input input{name, lay_out(tensor, task_.layout_of(name)), nullptr};
     input.buffer = allocate(fmt::format("the input '{}'", name), input.image.bytes().size());
     device_.upload(input.buffer->data(), input.image.bytes());
     call_.input(inputs_.size()).data = input.buffer->data();
     inputs_.push_back(std::move(input));
   }
   task_.inputs.clear();
-}
-
-void Execution::stage_outputs() {
   for (Output& output : outputs_) {
     const OutputSpec& spec = *output.spec;
-    const size_t bytes = output.bytes();
+    const size_t bytes = static_cast<size_t>(element_count(spec.shape)) * size_of(output.dtype);
     output.buffer = allocate(fmt::format("the output '{}'", spec.name), bytes);
-    device_.fill(output.buffer->data(), poison_for(output.dtype), bytes);
     call_.output(&spec - task_.outputs.data()).tensor.data = output.buffer->data();
+  }
+  poison_outputs();
+  workspace_ = allocate("the workspace", call_.get().workspace_bytes);
+  device_.fill(workspace_->data(), poison_for(DType::kF32), call_.get().workspace_bytes);
+  call_.get().workspace = workspace_->data();
+  device_.synchronize();
+}
+
+void Execution::poison_outputs() const {
+  for (const Output& output : outputs_) {
+    device_.fill(output.buffer->data(), poison_for(output.dtype), output.buffer->size());
   }
 }
 
-Workload Execution::workload(Communicator* communicator) {
-  if (communicator != nullptr) call_.get().communicator = &communicator->table();
+Workload Execution::workload() {
+  if (task_.transport.kind != Transport::kNone) {
+    call_.get().communicator = &communicator_.emplace(engine_for_(task_), task_).table();
+  }
   for (const Input& input : inputs_) input.buffer->arm();
   for (const Output& output : outputs_) output.buffer->arm();
   workspace_->arm();
-  const auto wait = [this, communicator](bool returned_ok) {
-    if (communicator != nullptr) communicator->finish(returned_ok);
+  const auto wait = [this](bool returned_ok) {
+    if (communicator_) communicator_->finish(returned_ok);
     device_.synchronize();
   };
   const auto enqueue = [this, wait] {
     if (enter_plugin(plugin_.run, call_.get()) == MOE_OK) return;
     wait(false);  // a fault of the device or of a peer is the better explanation
-    throw RunError("run returned an error: " + call_.message());
+    throw StepError(Outcome::failed("returned_error", "run returned an error: " + call_.message()));
   };
-  const bool staged = communicator != nullptr && task_.wiring.transport != Transport::kNccl;
+  const bool staged = communicator_ && task_.transport.kind != Transport::kNccl;
   return {enqueue, [wait] { wait(true); }, call_.get().synchronizes != 0 || staged};
 }
 
-Outcome Execution::run(Communicator* communicator) { return call_once(workload(communicator)); }
-
-// In the way that the samples did, if there were any.
-Outcome Execution::call_once(const Workload& work) {
+// Runs it as it was timed, if it was; checks that it wrote only where it may; fetches the outputs.
+Outcome Execution::run() {
+  const Workload work = workload();
   const auto hold_default_stream = device_.runtime().hold_default_stream;
   if (hold_default_stream != nullptr) check_device(hold_default_stream(1));
   sampler_.replay(work);
   work.wait();
   Verdict verdict;
   if (hold_default_stream != nullptr) check_stream_use(verdict);
-  return collect(std::move(verdict));
+  Tensors outputs;
+  for (const Output& output : outputs_) outputs.emplace(output.spec->name, fetch(output, verdict));
+  for (const Input& input : inputs_) check_input(input, verdict);
+  workspace_->check_guards(verdict);
+  return Outcome::of_checks(verdict, std::move(outputs));
 }
 
-// The call's stream is done, and the default stream has been held. Only work that the call left
-// outside its stream can change a buffer now, so no timing can make a legal kernel fail.
+// The call's stream has finished, while the default stream was blocked. This unblocks it. Only work
+// that was wrongly put there can then change a buffer, so a legal kernel cannot fail by timing.
 void Execution::check_stream_use(Verdict& verdict) const {
   const moe_runtime& runtime = device_.runtime();
   std::vector<const GuardedBuffer*> watched;
@@ -162,50 +161,30 @@ void Execution::check_stream_use(Verdict& verdict) const {
   }
 }
 
-Outcome Execution::time(Communicator* communicator, const RoundRequest& request) {
+Outcome Execution::time(const RoundRequest& request) {
   // Cores of a shared machine differ in speed, so both sides of a ratio start on the same one.
   move_to_core(request.core + task_.rank);
-  Outcome outcome;
-  Workload work = workload(communicator);
-  if (task_.wiring.transport == Transport::kNccl) {
-    if (!token_) token_ = allocate("the ranks' barrier", sizeof(int64_t));
-    device_.fill(token_->data(), std::byte{0}, sizeof(int64_t));
-    work.line_up = [&] {
-      const moe_communicator& peers = communicator->table();
-      peers.all_reduce(&peers, token_->data(), token_->data(), 1, to_plugin(DType::kI64), MOE_SUM,
-                       device_.stream());
-    };
+  Workload work = workload();
+  if (task_.transport.kind == Transport::kNccl) {
+    if (!barrier_) barrier_ = allocate("the ranks' barrier", sizeof(int64_t));
+    device_.fill(barrier_->data(), std::byte{0}, sizeof(int64_t));
+    work.barrier = [&] { communicator_.value().sum_over_ranks(barrier_->data()); };
   }
-  outcome.timed = sampler_.run_round(work, request);
-  return outcome;
+  return {.timed = sampler_.run_round(work, request)};
 }
 
-Outcome Execution::rerun(Communicator* communicator, Task fresh) {
+Outcome Execution::rerun(Task fresh) {
   for (Input& input : inputs_) {
-    const Tensor image = lay_out(fresh.inputs.at(input.name), layout_of(fresh, input.name));
+    const Tensor image = lay_out(fresh.inputs.at(input.name), fresh.layout_of(input.name));
     if (image.shape() != input.image.shape()) throw std::logic_error("fresh inputs changed shape");
     input.image = image;
     device_.upload(input.buffer->data(), image.bytes());
   }
   for (size_t i = 0; i < task_.outputs.size(); ++i)
     task_.outputs[i].used_rows = fresh.outputs[i].used_rows;
-  for (const Output& output : outputs_) {
-    device_.fill(output.buffer->data(), poison_for(output.dtype), output.bytes());
-  }
+  poison_outputs();
   device_.synchronize();  // as before the first call
-  return call_once(workload(communicator));
-}
-
-Outcome Execution::collect(Verdict verdict) {
-  Outcome outcome;
-  for (const Output& output : outputs_) {
-    outcome.outputs.emplace(output.spec->name, fetch(output, verdict));
-  }
-  for (const Input& input : inputs_) check_input(input, verdict);
-  workspace_->check_guards(verdict);
-  outcome.status = verdict.passed() ? Status::kPass : Status::kFail;
-  outcome.failures = verdict.failures();
-  return outcome;
+  return run();
 }
 
 Tensor Execution::fetch(const Output& output, Verdict& verdict) const {
@@ -220,8 +199,7 @@ Tensor Execution::fetch(const Output& output, Verdict& verdict) const {
 void Execution::check_input(const Input& input, Verdict& verdict) const {
   input.buffer->check_guards(verdict);
   const std::span<const std::byte> before = input.image.bytes();
-  // In pieces, to spare memory; but in few, as each simulated copy costs time for all device
-  // memory.
+  // In pieces, to save memory. They are few, as a simulated copy is slower the more is allocated.
   const size_t chunk = std::max(size_t{1} << 20U, before.size() / 16);
   std::vector<std::byte> after;
   for (size_t first = 0; first < before.size(); first += chunk) {
@@ -229,16 +207,6 @@ void Execution::check_input(const Input& input, Verdict& verdict) const {
     device_.download(after, input.buffer->data() + first);
     if (!check_unchanged(input.name, input.image, first, after, verdict)) return;
   }
-}
-
-std::vector<std::string> unwritten_outputs(const Tensors& outputs) {
-  std::vector<std::string> names;
-  for (const auto& [name, tensor] : outputs) {
-    const std::byte poison = poison_for(tensor.dtype());
-    const auto is_poison = [&](std::byte byte) { return byte == poison; };
-    if (tensor.size() > 0 && std::ranges::all_of(tensor.bytes(), is_poison)) names.push_back(name);
-  }
-  return names;
 }
 
 }  // namespace moe

@@ -3,33 +3,25 @@
 #include <memory>
 #include <vector>
 
+#include "harness/worker/backend.hpp"
 #include "harness/worker/communicator.hpp"
-#include "harness/worker/device.hpp"
 #include "harness/worker/plugin_call.hpp"
 #include "harness/worker/sampler.hpp"
 
 namespace moe {
 
-// The implementation's `run` returned an error.
-struct RunError : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
 // One task on one implementation. The same code serves host memory, the simulator and a GPU.
-class Execution {
+class Execution : public StagedTask {
  public:
-  Execution(const moe_plugin& plugin, const Device& device, Task task, bool guards);
+  using EngineFor = std::function<TransferEngine&(const Task&)>;
 
-  // Asks the implementation for its plan and, if it accepts, fills the buffers.
-  Outcome prepare();
+  Execution(const moe_plugin& plugin, const Device& device, Task task, bool guards,
+            EngineFor engine_for);
 
-  // Runs it, checks that it wrote only where it may, and fetches the outputs.
-  Outcome run(Communicator* communicator);
-
-  // In place of `run`, any number of these.
-  Outcome time(Communicator* communicator, const RoundRequest& request);
-  // After either, this may end the task. `fresh` has other values in the same shapes.
-  Outcome rerun(Communicator* communicator, Task fresh);
+  Outcome prepare() override;
+  Outcome run() override;
+  Outcome time(const RoundRequest& request) override;
+  Outcome rerun(Task fresh) override;
 
  private:
   struct Input {
@@ -41,19 +33,13 @@ class Execution {
     const OutputSpec* spec;
     DType dtype;
     std::unique_ptr<GuardedBuffer> buffer;
-
-    size_t bytes() const {
-      return static_cast<size_t>(element_count(spec->shape)) * size_of(dtype);
-    }
   };
 
   Outcome check_plan();
-  Workload workload(Communicator* communicator);
-  Outcome call_once(const Workload& work);
+  Workload workload();
   void check_stream_use(Verdict& verdict) const;
-  Outcome collect(Verdict verdict);
-  void stage_inputs();
-  void stage_outputs();
+  void stage_buffers();
+  void poison_outputs() const;
   std::unique_ptr<GuardedBuffer> allocate(std::string label, size_t bytes) const;
   void check_input(const Input& input, Verdict& verdict) const;
   Tensor fetch(const Output& output, Verdict& verdict) const;
@@ -62,15 +48,14 @@ class Execution {
   const Device& device_;
   Task task_;
   bool guards_;
+  EngineFor engine_for_;
   PluginCall call_;
+  std::optional<Communicator> communicator_;  // a new one for each step
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
   std::unique_ptr<GuardedBuffer> workspace_;
-  std::unique_ptr<GuardedBuffer> token_;  // all-reduced before a sample
+  std::unique_ptr<GuardedBuffer> barrier_;  // all-reduced before a sample
   Sampler sampler_{device_};
 };
-
-// The outputs that still hold nothing but the poison they were filled with.
-std::vector<std::string> unwritten_outputs(const Tensors& outputs);
 
 }  // namespace moe

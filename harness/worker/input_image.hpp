@@ -1,4 +1,4 @@
-// An input as it lies in an implementation's memory.
+// An input's image: its bytes in an implementation's memory, with its strides and offset.
 #pragma once
 
 #include "harness/cases/case_data.hpp"

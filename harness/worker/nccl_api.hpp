@@ -12,7 +12,7 @@ namespace moe::nccl {
 
 inline constexpr int kSuccess = 0;
 inline constexpr int kInProgress = 7;
-inline constexpr int kNonBlockingVersion = 21400;
+inline constexpr int kConfigVersion = 21400;
 inline constexpr int kSharedGpuVersion = 23000;
 
 struct UniqueId {
@@ -23,8 +23,8 @@ struct UniqueId {
 struct Config {
   size_t size = sizeof(Config);
   unsigned magic = 0xcafebeef;
-  unsigned version = kNonBlockingVersion;
-  int blocking = 0;            // or a stalled call could not be aborted
+  unsigned version = kConfigVersion;
+  int blocking = 0;            // a stalled blocking call could not be aborted
   int cluster_size = INT_MIN;  // "undefined"; it would otherwise be padding
 };
 

@@ -16,7 +16,7 @@ TEST(NcclApi, AgreesWithTheRealHeader) {
   EXPECT_EQ(offsetof(Config, blocking), offsetof(ncclConfig_t, blocking));
   EXPECT_EQ(sizeof(UniqueId), sizeof(ncclUniqueId));
   EXPECT_EQ(kInProgress, ncclInProgress);
-  EXPECT_EQ(kNonBlockingVersion, NCCL_VERSION(2, 14, 0));
+  EXPECT_EQ(kConfigVersion, NCCL_VERSION(2, 14, 0));
   EXPECT_EQ((std::array<int, 4>{MOE_SUM, MOE_PRODUCT, MOE_MAX, MOE_MIN}),
             (std::array<int, 4>{ncclSum, ncclProd, ncclMax, ncclMin}));
   const std::array<std::pair<int, DType>, 10> types{{{ncclInt8, DType::kI8},

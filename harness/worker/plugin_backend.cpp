@@ -1,18 +1,97 @@
-#include "harness/worker/plugin_backend.hpp"
+#include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <cstring>
+#include <filesystem>
 #include <future>
 #include <thread>
 
 #include "harness/core/errors.hpp"
+#include "harness/protocol/wire.hpp"
 #include "harness/worker/execution.hpp"
-#include "harness/worker/nccl_carrier.hpp"
 
 namespace moe {
 namespace {
 
-// A library's constructors and its entry point may hang, and nothing but the process's end stops
-// them.
+constexpr const char* kEntryPoint = "moe_conform_plugin";
+
+struct Implementation {
+  moe_plugin plugin;
+  moe_runtime runtime;
+};
+
+// Members that an older plug-in does not have come out as zero.
+template <class Table>
+Table copy_table(const Table& from) {
+  Table table{};
+  std::memcpy(&table, &from, std::min(from.struct_size, sizeof(Table)));
+  return table;
+}
+
+const moe_plugin& built_in_cuda(const BuiltIns& built_ins) {
+  if (built_ins.cuda == nullptr) {
+    throw MachineError("this moe-conform was built without the CUDA toolkit");
+  }
+  return *built_ins.cuda;
+}
+
+const moe_plugin& open_library(const std::string& path) {
+  void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) throw MachineError(fmt::format("cannot load it: {}", dlerror()));
+  const auto entry = reinterpret_cast<const moe_plugin* (*)()>(dlsym(library, kEntryPoint));
+  if (entry == nullptr) throw MachineError(fmt::format("it lacks the symbol {}", kEntryPoint));
+  const moe_plugin* plugin = entry();
+  if (plugin == nullptr) throw MachineError(fmt::format("{} returned NULL", kEntryPoint));
+  if (plugin->abi_version != MOE_ABI_VERSION) {
+    throw MachineError(fmt::format("it has ABI version {}, and this release takes version {}",
+                                   plugin->abi_version, MOE_ABI_VERSION));
+  }
+  return *plugin;
+}
+
+const moe_plugin& find_plugin(const BuiltIns& built_ins, const std::string& name) {
+  if (name == kCudaName) return built_in_cuda(built_ins);
+  return name == kSimulatorName ? *built_ins.simulator : open_library(name);
+}
+
+bool is_complete(const moe_timer& timer) {
+  return timer.struct_size >= sizeof(moe_timer) && timer.mark != nullptr &&
+         timer.elapsed != nullptr && timer.delay != nullptr && timer.launch_empty != nullptr &&
+         timer.copy_on_device != nullptr && timer.begin_capture != nullptr &&
+         timer.end_capture != nullptr && timer.launch_graph != nullptr &&
+         timer.release_graph != nullptr;
+}
+
+moe_runtime runtime_for(const BuiltIns& built_ins, const moe_plugin& plugin) {
+  if (plugin.memory != MOE_MEMORY_HOST && plugin.memory != MOE_MEMORY_CUDA) {
+    throw MachineError("its `memory` is neither MOE_MEMORY_HOST nor MOE_MEMORY_CUDA");
+  }
+  if (plugin.runtime == nullptr) {
+    return plugin.memory == MOE_MEMORY_HOST ? host_runtime() : *built_in_cuda(built_ins).runtime;
+  }
+  const moe_runtime own = copy_table(*plugin.runtime);
+  if (own.open == nullptr || own.allocate == nullptr || own.release == nullptr ||
+      own.copy_to_device == nullptr || own.copy_to_host == nullptr || own.fill == nullptr ||
+      own.synchronize == nullptr) {
+    throw MachineError("its moe_runtime lacks struct_size or a required function");
+  }
+  if (own.timer != nullptr && !is_complete(*own.timer)) {
+    throw MachineError("its moe_timer lacks struct_size or a required function");
+  }
+  return own;
+}
+
+// Takes a built-in's name or a library's path. Throws a machine error that says what is missing.
+Implementation load_implementation(const BuiltIns& built_ins, const std::string& name) {
+  const moe_plugin plugin = copy_table(find_plugin(built_ins, name));
+  if (plugin.name == nullptr || plugin.prepare == nullptr || plugin.run == nullptr) {
+    throw MachineError("its moe_plugin lacks struct_size, name, prepare or run");
+  }
+  return {plugin, runtime_for(built_ins, plugin)};
+}
+
+// A library's constructors and entry point may hang, and only ending the process stops them.
 Implementation load_in_time(const BuiltIns& built_ins, const WorkerOptions& options) {
   if (options.load_seconds == 0) return load_implementation(built_ins, options.implementation);
   std::jthread watchdog;
@@ -20,10 +99,10 @@ Implementation load_in_time(const BuiltIns& built_ins, const WorkerOptions& opti
   watchdog = std::jthread([&, ended = loading.get_future()] {
     const std::chrono::duration<double> limit(options.load_seconds);
     if (ended.wait_for(limit) == std::future_status::ready) return;
-    Greeting greeting;
-    greeting.error =
+    WorkerInfo worker;
+    worker.error =
         fmt::format("it did not load in {} s; a longer --timeout allows more", limit.count());
-    kSupervisor.send(encode(greeting));
+    kSupervisor.send(encode(worker));
     std::_Exit(kExitCannotRun);
   });
   return load_implementation(built_ins, options.implementation);
@@ -36,7 +115,7 @@ void try_a_launch(Implementation& implementation, const Device& device) {
   if (error == nullptr) error = device.runtime().synchronize(device.stream());
   if (error == nullptr) return;
   if (implementation.plugin.runtime == nullptr) {
-    implementation.runtime.timer = nullptr;  // the kernel was ours, and the plug-in's may well run
+    implementation.runtime.timer = nullptr;  // only our timer's kernel is known not to run
     return;
   }
   const GpuInfo gpu = device.as_gpu();
@@ -59,68 +138,17 @@ Device open_device(const Implementation& implementation, const WorkerOptions& op
   }
 }
 
-struct LoadedPlugin {
-  LoadedPlugin(const BuiltIns& built_ins, WorkerOptions given)
-      : options(std::move(given)),
-        implementation(load_in_time(built_ins, options)),
-        device(open_device(implementation, options)) {
-    try_a_launch(implementation, device);
-  }
-
-  WorkerOptions options;
-  Implementation implementation;
-  Device device;
-  NcclConnections nccl;
-};
-
-// An execution, with a communicator for each of its steps.
-class PluginTask : public StagedTask {
- public:
-  PluginTask(LoadedPlugin& loaded, Task task)
-      : loaded_(loaded),
-        seat_{task.rank, task.world_size, task.wiring},
-        execution_(loaded.implementation.plugin, loaded.device, std::move(task),
-                   loaded.options.guards) {}
-
-  Outcome prepare() override { return execution_.prepare(); }
-
-  Outcome run() override {
-    return connected([&](Communicator* peers) { return execution_.run(peers); });
-  }
-
-  Outcome time(const RoundRequest& request) override {
-    return connected([&](Communicator* peers) { return execution_.time(peers, request); });
-  }
-
-  Outcome rerun(Task fresh) override {
-    return connected(
-        [&](Communicator* peers) { return execution_.rerun(peers, std::move(fresh)); });
-  }
-
- private:
-  Outcome connected(const std::function<Outcome(Communicator*)>& step) {
-    if (seat_.wiring.transport == Transport::kNone) return step(nullptr);
-    StagedCarrier staged(loaded_.device, kSupervisor);
-    Carrier* carrier = &staged;
-    if (seat_.wiring.transport == Transport::kNccl) {
-      carrier = &loaded_.nccl.connect(loaded_.device, loaded_.options.nccl, seat_, staged);
-    }
-    Communicator communicator(*carrier, seat_.rank, seat_.world_size);
-    return step(&communicator);
-  }
-
-  LoadedPlugin& loaded_;
-  Seat seat_;
-  Execution execution_;
-};
-
 class PluginBackend : public Backend {
  public:
   PluginBackend(const BuiltIns& built_ins, const WorkerOptions& options)
-      : loaded_(built_ins, options) {}
+      : options_(options),
+        implementation_(load_in_time(built_ins, options_)),
+        device_(open_device(implementation_, options_)) {
+    try_a_launch(implementation_, device_);
+  }
 
   ImplementationInfo describe() const override {
-    const auto& [plugin, runtime] = loaded_.implementation;
+    const auto& [plugin, runtime] = implementation_;
     ImplementationInfo about;
     about.name = plugin.name;
     about.simulated = runtime.simulated != 0;
@@ -128,33 +156,41 @@ class PluginBackend : public Backend {
     return about;
   }
 
-  const Device& device() const override { return loaded_.device; }
+  const Device& device() const override { return device_; }
 
   std::unique_ptr<StagedTask> stage(Task task) override {
-    return std::make_unique<PluginTask>(loaded_, std::move(task));
+    return std::make_unique<Execution>(implementation_.plugin, device_, std::move(task),
+                                       options_.guards,
+                                       std::bind_front(&PluginBackend::engine_for, this));
   }
 
-  // NCCL connects peers only at their first use, so a communicator alone would prove little.
+  // NCCL connects peers only at their first use, so the trial includes an all-reduce.
   Outcome connect(const Task& task) override {
-    const Device& gpu = loaded_.device;
-    const GuardedBuffer sum(gpu, "NCCL's trial", sizeof(int64_t), false);
+    const GuardedBuffer sum(device_, "NCCL's trial", sizeof(int64_t), false);
     int64_t count = 1;
-    gpu.upload(sum.data(), std::as_bytes(std::span(&count, 1)));
-    Communicator communicator(
-        loaded_.nccl.connect(gpu, loaded_.options.nccl, {task.rank, task.world_size, task.wiring},
-                             StagedCarrier(gpu, kSupervisor)),
-        task.rank, task.world_size);
-    const moe_communicator& peers = communicator.table();
-    peers.all_reduce(&peers, sum.data(), sum.data(), 1, to_plugin(DType::kI64), MOE_SUM,
-                     gpu.stream());
+    device_.upload(sum.data(), std::as_bytes(std::span(&count, 1)));
+    Communicator communicator(engine_for(task), task);
+    communicator.sum_over_ranks(sum.data());
     communicator.finish(true);
-    gpu.download(std::as_writable_bytes(std::span(&count, 1)), sum.data());
+    device_.download(std::as_writable_bytes(std::span(&count, 1)), sum.data());
     if (count == task.world_size) return {};
     throw MachineError(fmt::format("an all-reduce of ones gave {}", count));
   }
 
  private:
-  LoadedPlugin loaded_;
+  TransferEngine& engine_for(const Task& task) {
+    if (task.transport.kind != Transport::kNccl) return staged_;
+    std::unique_ptr<TransferEngine>& engine = nccl_[task.world_size];
+    if (!engine) engine = make_nccl_engine(device_, options_.nccl, task);
+    return *engine;
+  }
+
+  WorkerOptions options_;
+  Implementation implementation_;
+  Device device_;
+  StagedEngine staged_{device_};
+  // By world size. All ranks keep the same ones, because workers are only ever replaced together.
+  std::map<int, std::unique_ptr<TransferEngine>> nccl_;
 };
 
 }  // namespace

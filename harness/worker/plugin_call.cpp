@@ -4,12 +4,6 @@
 
 namespace moe {
 
-Layout layout_of(const Task& task, const std::string& input) {
-  const auto found = task.layouts.find(input);
-  return found != task.layouts.end() ? found->second
-                                     : Layout::packed(task.inputs.at(input).shape());
-}
-
 PluginCall::PluginCall(const Task& task, moe_device device, void* stream)
     : operation_(task.operation) {
   for (const auto& [name, value] : task.attributes) {
@@ -17,7 +11,7 @@ PluginCall::PluginCall(const Task& task, moe_device device, void* stream)
   }
   for (const auto& [name, tensor] : task.inputs) {
     inputs_.push_back(
-        add_argument(name, tensor.dtype(), tensor.shape(), layout_of(task, name), device));
+        add_argument(name, tensor.dtype(), tensor.shape(), task.layout_of(name), device));
   }
   for (const OutputSpec& spec : task.outputs) {
     outputs_.push_back(

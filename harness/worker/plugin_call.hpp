@@ -51,6 +51,4 @@ class PluginCall {
   moe_call call_{};
 };
 
-Layout layout_of(const Task& task, const std::string& input);
-
 }  // namespace moe

@@ -14,8 +14,8 @@ namespace {
 
 constexpr double kLeastDelaySeconds = 50e-6;
 constexpr double kMostDelaySeconds = 0.05;
-constexpr double kLeastMicroseconds =
-    1e-4;  // a clock may not tick during a call, but ratios must exist
+// A clock may not tick during a call, and a time of zero would make ratios undefined.
+constexpr double kLeastMicroseconds = 1e-4;
 
 size_t cache_bytes(const Device& device) {
   if (device.info().cache_bytes > 0) return device.info().cache_bytes;
@@ -32,10 +32,9 @@ class CpuTimeReporter : public benchmark::BenchmarkReporter {
   double seconds = 0;
 };
 
-// Google Benchmark calls `sample`, which returns seconds, `iterations` times. Returns their CPU
-// time.
-double drive(int iterations, const std::function<double()>& sample) {
-  std::exception_ptr error;  // none may pass through the library
+// Has Google Benchmark call `sample`, which returns seconds. Returns the CPU time of all calls.
+double run_samples(int iterations, const std::function<double()>& sample) {
+  std::exception_ptr error;  // no exception may pass through Google Benchmark
   const std::function<double()> guarded = [&] {
     try {
       if (!error) return sample();
@@ -57,8 +56,6 @@ double drive(int iterations, const std::function<double()>& sample) {
 }
 
 }  // namespace
-
-Sampler::Sampler(const Device& device) : device_(device), timer_(device.runtime().timer) {}
 
 Sampler::~Sampler() {
   for (const auto& entry : graphs_) {
@@ -85,7 +82,7 @@ void* Sampler::capture(const Workload& work, int calls) const {
 }
 
 void* Sampler::graph_of(const Workload& work, int calls) {
-  if (timer_ == nullptr || work.waits_inside || work.line_up) return nullptr;
+  if (timer_ == nullptr || work.waits_inside || work.barrier) return nullptr;
   if (graphs_.empty()) {
     work.enqueue();  // kernels load at their first launch, which must not be inside a capture
     work.wait();
@@ -97,9 +94,9 @@ void* Sampler::graph_of(const Workload& work, int calls) {
 
 void Sampler::flush_cache() {
   const size_t bytes = 2 * cache_bytes(device_);
-  if (!flushed_)
-    flushed_ = std::make_unique<GuardedBuffer>(device_, "the cache flush", bytes, false);
-  device_.fill(flushed_->data(), std::byte{++flushes_}, bytes);
+  if (!flush_buffer_)
+    flush_buffer_ = std::make_unique<GuardedBuffer>(device_, "the cache flush", bytes, false);
+  device_.fill(flush_buffer_->data(), std::byte{++flushes_}, bytes);
 }
 
 Sampler::Sample Sampler::sample(const Workload& work, const RoundRequest& request, void* graph,
@@ -108,8 +105,8 @@ Sampler::Sample Sampler::sample(const Workload& work, const RoundRequest& reques
   if (request.cold) flush_cache();
   const auto began = Clock::now();
   if (delay_seconds > 0) check_device(timer_->delay(delay_seconds, stream));
-  // Or the first rank to start would be timed waiting for the others.
-  if (work.line_up) work.line_up();
+  // Without a barrier, the first rank to start would be timed waiting for the others.
+  if (work.barrier) work.barrier();
   if (timer_ != nullptr) {
     check_device(timer_->mark(MOE_MARK_START, stream));
   } else {
@@ -144,7 +141,8 @@ RoundResult Sampler::run_round(const Workload& work, const RoundRequest& request
   RoundResult result;
   result.by_events = timer_ != nullptr;
 
-  // This one refills the cache, and shows how long a delay must be to outlast the host.
+  // An untimed sample warms the cache, and shows how long the host takes to enqueue the calls. The
+  // device is then delayed for longer than that, so that it never waits for the host.
   const WorkCount before = work_so_far();
   const double host_seconds = sample(work, request, graph, 0).host_seconds;
   const bool delays = timer_ != nullptr && !work.waits_inside;
@@ -157,15 +155,14 @@ RoundResult Sampler::run_round(const Workload& work, const RoundRequest& request
   Round& round = result.round;
   round.calls = request.calls;
   int queued_ahead = 0;
-  const double cpu_seconds = drive(request.samples, [&] {
+  const double cpu_seconds = run_samples(request.samples, [&] {
     const Sample taken = sample(work, request, graph, delay);
-    const double seconds = taken.seconds;
     queued_ahead += delays && taken.queued_ahead ? 1 : 0;
     if (timer_ != nullptr && timer_->is_throttled != nullptr && timer_->is_throttled() != 0) {
       round.throttled.push_back(static_cast<int>(round.samples.size()));
     }
-    round.samples.push_back(std::max(seconds * 1e6 / request.calls, kLeastMicroseconds));
-    return seconds;
+    round.samples.push_back(std::max(taken.seconds * 1e6 / request.calls, kLeastMicroseconds));
+    return taken.seconds;
   });
   result.launch = graph != nullptr                     ? "graph"
                   : 2 * queued_ahead > request.samples ? "blocked"
@@ -196,13 +193,16 @@ Limits measure_limits(const Device& device) {
   const GuardedBuffer to(device, "the copy's target", bytes, false);
   device.fill(from.data(), std::byte{1}, bytes);
   const auto copy = [&] {
-    if (timer == nullptr) return static_cast<void>(std::memcpy(to.data(), from.data(), bytes));
-    check_device(timer->copy_on_device(to.data(), from.data(), bytes, device.stream()));
+    if (timer == nullptr) {
+      std::memcpy(to.data(), from.data(), bytes);
+    } else {
+      check_device(timer->copy_on_device(to.data(), from.data(), bytes, device.stream()));
+    }
   };
   Limits limits;
-  limits.copy_gb_per_s = {gb_per_s(2 * static_cast<double>(bytes), time(copy, {false, 7, 1}))};
-  limits.empty_launch_us[kWarm] = {time(launch_empty, {false, 15, kMostCalls})};
-  limits.empty_launch_us[kCold] = {time(launch_empty, {true, 15, 1})};
+  limits.copy_gb_per_s = {gb_per_s(2 * static_cast<double>(bytes), time(copy, {.samples = 7}))};
+  limits.empty_launch_us[kWarm] = {time(launch_empty, {.samples = 15, .calls = kMostCalls})};
+  limits.empty_launch_us[kCold] = {time(launch_empty, {.cold = true, .samples = 15})};
   return limits;
 }
 

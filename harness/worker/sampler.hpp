@@ -14,21 +14,21 @@ namespace moe {
 struct Workload {
   std::function<void()> enqueue;  // one call
   std::function<void()> wait;
-  bool waits_inside = false;  // then its launches cannot be queued ahead
-  // Set if it communicates on a device: enqueues something that all ranks leave together.
-  std::function<void()> line_up = nullptr;
+  bool waits_inside = false;  // a call waits for the device, so calls cannot be queued ahead
+  // Set if it communicates on a device: enqueues a barrier among the ranks.
+  std::function<void()> barrier = nullptr;
 };
 
 // Times a workload on a device, with the host's launch overhead kept out where that is possible.
 class Sampler {
  public:
-  explicit Sampler(const Device& device);
+  explicit Sampler(const Device& device) : device_(device), timer_(device.runtime().timer) {}
   Sampler(const Sampler&) = delete;
   Sampler& operator=(const Sampler&) = delete;
   ~Sampler();
 
   // One untimed sample, and then those asked for. Every round must be of the same workload.
-  // Throws a machine error if a capture fails; the process is then unfit to go on.
+  // Throws a machine error if a capture fails; the process must then be replaced.
   RoundResult run_round(const Workload& work, const RoundRequest& request);
 
   // Makes one call in the way that the samples did.
@@ -50,8 +50,7 @@ class Sampler {
   const Device& device_;
   const moe_timer* timer_;
   std::map<int, void*> graphs_;  // by their calls; null if the runtime makes none
-  std::unique_ptr<GuardedBuffer> flushed_;
-
+  std::unique_ptr<GuardedBuffer> flush_buffer_;
   uint8_t flushes_ = 0;
 };
 

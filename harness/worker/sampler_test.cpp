@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "harness/core/errors.hpp"
-#include "kernels/sim/runtime.hpp"
+#include "moe_conform/sim/device.hpp"
 
 namespace moe {
 namespace {
@@ -84,9 +84,9 @@ TEST_F(SamplerTest, WorkThatSaysItWaitsGetsNeither) {
 
 TEST_F(SamplerTest, AnErrorInARoundComesOutOfIt) {
   const auto enqueue = [&] {
-    if (++executed == 3) throw DeviceError("lost");
+    if (++executed == 3) check_device("lost");
   };
-  EXPECT_THROW(Sampler(device).run_round({enqueue, [] {}, true}, {false, 5, 1}), DeviceError);
+  EXPECT_THROW(Sampler(device).run_round({enqueue, [] {}, true}, {false, 5, 1}), StepError);
   EXPECT_EQ(executed, 3);
 }
 

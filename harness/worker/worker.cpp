@@ -1,5 +1,3 @@
-#include "harness/worker/worker.hpp"
-
 #include <fcntl.h>
 #include <sys/prctl.h>
 
@@ -9,20 +7,21 @@
 #include "harness/core/errors.hpp"
 #include "harness/core/machine.hpp"
 #include "harness/protocol/wire.hpp"
-#include "harness/worker/execution.hpp"
+#include "harness/worker/backend.hpp"
 #include "harness/worker/nccl_library.hpp"
+#include "harness/worker/sampler.hpp"
 
 namespace moe {
 namespace {
 
-void describe_nccl(const std::string& hint, Greeting& greeting) {
+void describe_nccl(const std::string& hint, WorkerInfo& worker) {
   try {
     const NcclLibrary library = load_nccl(hint);
-    greeting.implementation.nccl = library.version;
-    greeting.implementation.nccl_code = library.version_code;
-    greeting.nccl_path = library.path;
+    worker.implementation.nccl = library.version;
+    worker.implementation.nccl_code = library.version_code;
+    worker.nccl_path = library.path;
   } catch (const MachineError& error) {
-    greeting.nccl_error = error.what();
+    worker.nccl_error = error.what();
   }
 }
 
@@ -30,15 +29,10 @@ template <class Step>
 Outcome attempt(Step step) {
   try {
     return step();
-  } catch (const CommunicationError& error) {
-    return error.status == Status::kFail ? Outcome::failed(kCommunicationRule, error.what())
-                                         : Outcome::with_status(error.status, error.what());
-  } catch (const RunError& error) {
-    return Outcome::failed("returned_error", error.what());
-  } catch (const DeviceError& error) {
-    return Outcome::with_status(Status::kCrash, fmt::format("device error: {}", error.what()));
+  } catch (const StepError& error) {
+    return error.outcome;
   } catch (const MachineError& error) {
-    return Outcome::with_status(Status::kSkipped, error.what());
+    return Outcome{Status::kSkipped, error.what()};
   }
 }
 
@@ -47,30 +41,30 @@ bool reply(const Outcome& outcome) {
   try {
     return kSupervisor.send(encode(outcome));
   } catch (const MachineError& error) {
-    return kSupervisor.send(encode(Outcome::with_status(Status::kSkipped, error.what())));
+    return kSupervisor.send(encode(Outcome{Status::kSkipped, error.what()}));
   }
 }
 
-Outcome connect_ranks(Backend& backend, const Message& order) {
-  Outcome outcome = attempt([&] { return backend.connect(decode_task(order)); });
+Outcome connect_ranks(Backend& backend, const Message& request) {
+  Outcome outcome = attempt([&] { return backend.connect(decode_task(request)); });
   outcome.connected = outcome.status == Status::kPass;
   return outcome;
 }
 
-Outcome obey(Backend& backend, StagedTask& task, const Message& order) {
-  if (order.kind == Message::Kind::kCancel) return {};
-  if (order.kind == Message::Kind::kConnect) return connect_ranks(backend, order);
-  if (order.kind == Message::Kind::kRound) return task.time(decode_round_request(order));
-  if (order.kind == Message::Kind::kRerun) return task.rerun(decode_task(order));
+Outcome handle(Backend& backend, StagedTask& task, const Message& request) {
+  if (request.kind == Message::Kind::kCancel) return {};
+  if (request.kind == Message::Kind::kConnect) return connect_ranks(backend, request);
+  if (request.kind == Message::Kind::kRound) return task.time(decode_round_request(request));
+  if (request.kind == Message::Kind::kRerun) return task.rerun(decode_task(request));
   return task.run();
 }
 
 void serve(Backend& backend, StagedTask& task) {
   const Outcome prepared = attempt([&] { return task.prepare(); });
   if (!reply(prepared) || prepared.status != Status::kPass) return;
-  while (const std::optional<Message> order = kSupervisor.receive()) {
-    reply(attempt([&] { return obey(backend, task, *order); }));
-    if (order->kind == Message::Kind::kRerun || order->kind == Message::Kind::kCancel) return;
+  while (const std::optional<Message> request = kSupervisor.receive()) {
+    reply(attempt([&] { return handle(backend, task, *request); }));
+    if (request->kind == Message::Kind::kRerun || request->kind == Message::Kind::kCancel) return;
   }
 }
 
@@ -109,26 +103,26 @@ int serve_as_worker(const std::function<std::unique_ptr<Backend>(const WorkerOpt
   const std::optional<Message> first = kSupervisor.receive();
   if (!first) return kExitBadInput;
   const WorkerOptions options = decode_options(*first);
-  Greeting greeting;
+  WorkerInfo worker;
   std::unique_ptr<Backend> backend;
   try {
     backend = open(options);
-    greeting.implementation = backend->describe();
-    if (options.list_gpus && greeting.implementation.gpu) {
-      greeting.gpu_uuids = backend->device().uuids();
+    worker.implementation = backend->describe();
+    if (options.list_gpus && worker.implementation.gpu) {
+      worker.gpu_uuids = backend->device().uuids();
     }
   } catch (const MachineError& error) {
-    greeting.error = error.what();
+    worker.error = error.what();
   }
-  if (options.describe_nccl) describe_nccl(options.nccl, greeting);
-  greeting.memory_bytes = own_memory();
-  if (!kSupervisor.send(encode(greeting)) || !backend) return kExitOk;
+  if (options.describe_nccl) describe_nccl(options.nccl, worker);
+  worker.memory_bytes = own_memory();
+  if (!kSupervisor.send(encode(worker)) || !backend) return kExitOk;
 
   for (bool more = true; more;) {
     try {
       more = serve_next(*backend);
     } catch (const std::bad_alloc&) {
-      more = reply(Outcome::with_status(Status::kSkipped, "not enough memory"));
+      more = reply(Outcome{Status::kSkipped, "not enough memory"});
     }
   }
   return kExitOk;

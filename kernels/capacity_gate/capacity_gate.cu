@@ -1,28 +1,20 @@
+#include "kernels/capacity_gate/capacity_gate.cuh"
+
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/capacity_gate/gate.cuh"
 #include "kernels/common/block_sort.cuh"
-#include "kernels/operations.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
 namespace {
 
-enum class CapacityRule : uint8_t { kPerExpert, kPerBatch, kPerLocalExpert, kFloorPerExpert };
-
 double capacity_from_factor(const moe_call& call, const Gate& g) {
-  const double scaled = moe_real(&call, "capacity_factor", 0) * g.tokens;
-  switch (choice<CapacityRule>(
-      call, "capacity_rule", {"per_expert", "per_batch", "per_local_expert", "floor_per_expert"})) {
-    case CapacityRule::kPerExpert:
-      return std::ceil(scaled * g.k / g.experts);
-    case CapacityRule::kPerBatch:
-      return std::ceil(scaled);
-    case CapacityRule::kPerLocalExpert:
-      return std::ceil(scaled * call.world_size / g.experts);
-    default:
-      return std::floor(g.k * std::ceil(scaled) / g.experts);
-  }
+  const double scaled = attribute<double>(call, "capacity_factor") * g.tokens;
+  return choice<double>(call, "capacity_rule",
+                        {{"per_expert", std::ceil(scaled * g.k / g.experts)},
+                         {"per_batch", std::ceil(scaled)},
+                         {"per_local_expert", std::ceil(scaled * call.world_size / g.experts)},
+                         {"floor_per_expert", std::floor(g.k * std::ceil(scaled) / g.experts)}});
 }
 
 int64_t capacity_of(const moe_call& call, const Gate& g) {
@@ -34,18 +26,26 @@ int64_t capacity_of(const moe_call& call, const Gate& g) {
 
 Gate read_gate(const moe_call& call) {
   const int64_t* shape = moe_output(&call, "scores")->shape;
+  if (shape[1] > kMaxBlockColumns) throw Declined("over 4096 experts");
+  if (shape[0] * attribute<int>(call, "k") > kMaxRoutes) throw Declined("over 2^30 routes");
   Gate g{};
-  g.logits = view_of(moe_input(&call, "logits"));
-  g.noise = view_of(moe_input(&call, "noise"));
-  g.draw = view_of(moe_input(&call, "draw"));
-  g.mask = view_of(moe_input(&call, "mask"));
+  g.logits = view_of<Floats>(call, "logits");
+  g.noise = view_of<Floats>(call, "noise");
+  g.draw = view_of<Floats>(call, "draw");
+  g.mask = view_of<Integers>(call, "mask");
   g.tokens = static_cast<int>(shape[0]);
   g.experts = static_cast<int>(shape[1]);
-  g.k = small_integer(call, "k");
+  g.k = attribute<int>(call, "k");
   g.weighting = choice<Weighting>(call, "weighting",
-                                  {"logit", "softmax", "selected_softmax", "kept_softmax"});
-  g.aux_kind = choice<AuxLoss>(call, "aux_loss", {"all_routes", "first_choice", "kept"});
-  g.noise_eps = single(call, "noise_eps");
+                                  {{"logit", Weighting::kLogit},
+                                   {"softmax", Weighting::kSoftmax},
+                                   {"selected_softmax", Weighting::kSelectedSoftmax},
+                                   {"kept_softmax", Weighting::kKeptSoftmax}});
+  g.aux_kind = choice<AuxLoss>(call, "aux_loss",
+                               {{"all_routes", AuxLoss::kAllRoutes},
+                                {"first_choice", AuxLoss::kFirstChoice},
+                                {"kept", AuxLoss::kKept}});
+  g.noise_eps = attribute<float>(call, "noise_eps");
   g.capacity = capacity_of(call, g);
   g.ids = output_data<int32_t>(call, "ids");
   g.weights = output_data<float>(call, "weights");
@@ -55,81 +55,62 @@ Gate read_gate(const moe_call& call) {
   return g;
 }
 
-// Everything that the launches need, with the workspace divided among them.
-struct Plan {
-  Gate gate;
+DropPlan plan_drops(const moe_call& call, const Gate& g, Context& context) {
+  DropPlan drops{};
+  // An expert gets at most one route from each token, so a capacity of `tokens` drops nothing.
+  // With a shared capacity, every rank must take part in the exchange.
+  const bool shared = call.world_size > 1 && attribute<bool>(call, "shared");
+  drops.can_overflow = g.capacity >= 0 && (shared || g.capacity < g.tokens);
+  if (!drops.can_overflow) return drops;
+  const bool by_slot = attribute_is(call, "drop", "slot");
+  drops.order = plan_route_order(g.ids, g.tokens, g.k, g.experts, by_slot, context);
+  if (shared) {
+    drops.quotas = context.workspace<int32_t>(g.experts);
+    drops.requests = context.workspace<int32_t>(g.experts);
+  }
+  if (attribute_is(call, "drop", "weight")) {
+    drops.thresholds = context.workspace<uint64_t>(g.experts);
+    drops.queued_keys = context.workspace<uint64_t>(drops.order.routes());
+    drops.offsets = context.workspace<int32_t>(g.experts + 1);
+  }
+  return drops;
+}
+
+void run_capacity_gate(const moe_call& call, Context& context) {
+  Gate g = read_gate(call);
+  const int64_t cells = int64_t{g.tokens} * g.experts;
   Projection projection{};
-  Admission admission{};
-  LossSums* partial_sums;
-  uint64_t workspace_bytes;
-
-  explicit Plan(const moe_call& call) : gate(read_gate(call)) {
-    Workspace workspace(call.workspace);
-    const int64_t cells = int64_t{gate.tokens} * gate.experts;
-    if (const moe_tensor* x = moe_input(&call, "x")) {
-      projection = {view_of(x),
-                    view_of(moe_input(&call, "weight")),
-                    view_of(moe_input(&call, "bias")),
-                    gate.tokens,
-                    gate.experts,
-                    x->shape[1],
-                    workspace.take<float>(cells)};
-      gate.logits = view_of(projection.logits, gate.experts);
-    }
-    auto* scores = output_data<float>(call, "scores");
-    const bool by_logit = gate.weighting == Weighting::kLogit;
-    gate.logit_scores = by_logit ? scores : nullptr;
-    gate.probabilities = by_logit ? workspace.take<float>(cells) : scores;
-    gate.log_sum_exp = workspace.take<float>(gate.tokens);
-    gate.loss_counts = workspace.take<int32_t>(gate.experts);
-    partial_sums = workspace.take<LossSums>(kMaxLossBlocks);
-    plan_admission(call, workspace);
-    workspace_bytes = workspace.used();
+  if (const moe_tensor* x = moe_input(&call, "x")) {
+    projection = {.x = view_of<Floats>(call, "x"),
+                  .weight = view_of<Floats>(call, "weight"),
+                  .bias = view_of<Floats>(call, "bias"),
+                  .tokens = g.tokens,
+                  .experts = g.experts,
+                  .width = x->shape[1],
+                  .logits = context.workspace<float>(cells)};
+    g.logits = packed_view(projection.logits, g.experts);
   }
+  auto* scores = output_data<float>(call, "scores");
+  const bool by_logit = g.weighting == Weighting::kLogit;
+  g.logit_scores = by_logit ? scores : nullptr;
+  g.probabilities = by_logit ? context.workspace<float>(cells) : scores;
+  g.log_sum_exp = context.workspace<float>(g.tokens);
+  g.loss_counts = context.workspace<int32_t>(g.experts);
+  auto* partial_sums = context.workspace<LossSums>(kMaxLossBlocks);
+  const DropPlan drops = plan_drops(call, g, context);
+  if (context.preparing) return;
 
-  void plan_admission(const moe_call& call, Workspace& workspace) {
-    // A token asks an expert at most once. With a shared budget, all ranks must decide alike.
-    const bool shared = call.world_size > 1 && small_integer(call, "shared") != 0;
-    admission.limited = gate.capacity >= 0 && (shared || gate.capacity < gate.tokens);
-    if (!admission.limited) return;
-    admission.order = plan_route_order(gate.ids, gate.tokens, gate.k, gate.experts,
-                                       moe_is(&call, "drop", "slot") != 0, workspace);
-    if (shared) {
-      admission.quotas = workspace.take<int32_t>(gate.experts);
-      admission.requests = workspace.take<int32_t>(gate.experts);
-    }
-    if (moe_is(&call, "drop", "weight") == 0) return;
-    admission.least_keys = workspace.take<uint64_t>(gate.experts);
-    admission.queued_keys = workspace.take<uint64_t>(admission.order.routes());
-    admission.offsets = workspace.take<int32_t>(gate.experts + 1);
-  }
-};
+  if (projection.x.present) launch_projection(call.stream, projection);
+  launch_route(call.stream, g);
+  if (drops.can_overflow) launch_route_order(call.stream, drops.order);
+  if (drops.quotas != nullptr) share_capacity(call, g, drops);
+  if (drops.thresholds != nullptr) launch_thresholds(call.stream, g, drops);
+  launch_drop(call.stream, g, drops);
+  launch_losses(call.stream, g, partial_sums);
+}
 
 }  // namespace
 
-int prepare_capacity_gate(moe_call& call) {
-  for (const char* name : {"capacity", "aux_loss", "z_loss"}) moe_produce(&call, name);
-  const int64_t* shape = moe_produce(&call, "scores")->shape;
-  if (shape[1] > kMaxBlockColumns) return moe_report(&call, MOE_DECLINED, "over 4096 experts");
-  if (shape[0] * small_integer(call, "k") > kMaxRoutes) {
-    return moe_report(&call, MOE_DECLINED, "over 2^30 routes");
-  }
-
-  call.workspace_bytes = Plan(call).workspace_bytes;
-  return MOE_OK;
-}
-
-void run_capacity_gate(const moe_call& call) {
-  const Plan plan(call);
-  if (plan.projection.x.present) launch_projection(call.stream, plan.projection);
-  launch_route(call.stream, plan.gate);
-  if (plan.admission.limited) launch_route_order(call.stream, plan.admission.order);
-  if (plan.admission.quotas != nullptr) share_capacity(call, plan.gate, plan.admission);
-  if (plan.admission.least_keys != nullptr) {
-    launch_least_keys(call.stream, plan.gate, plan.admission);
-  }
-  launch_drop(call.stream, plan.gate, plan.admission);
-  launch_losses(call.stream, plan.gate, plan.partial_sums);
-}
+Operations capacity_gate_operations() { return {{"capacity_gate", run_capacity_gate}}; }
 
 }  // namespace moe::kernels::MOE_BACKEND

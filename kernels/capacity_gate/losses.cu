@@ -2,19 +2,19 @@
 // over tokens and experts of p * count, so it needs no sums by column.
 #include <algorithm>
 
-#include "kernels/capacity_gate/gate.cuh"
+#include "kernels/capacity_gate/capacity_gate.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
 namespace {
 
 constexpr int kLossThreads = 128;
-constexpr int kTokensPerTeam = 4;  // until the grid has its most blocks
+constexpr int kTokensPerTeam = 4;  // or more, once the grid has kMaxLossBlocks blocks
 
 __device__ __forceinline__ LossSums sum_in_block(const LossSums& sums) {
   void* scratch = shared_memory<float>();
   const float aux = block_sum(sums.aux, scratch);
   const float z = block_sum(sums.z, scratch);
-  return {aux, z, block_sum(sums.real_tokens, scratch)};
+  return {aux, z, block_sum(sums.tokens, scratch)};
 }
 
 __global__ void __launch_bounds__(kLossThreads) sum_tokens(const Gate g, LossSums* partial_sums) {
@@ -23,13 +23,13 @@ __global__ void __launch_bounds__(kLossThreads) sum_tokens(const Gate g, LossSum
   const int64_t teams = int64_t{gridDim.x} * kLossThreads / team;
   LossSums sums{};
   for (int64_t token = global_thread() / team; token < g.tokens; token += teams) {
-    if (!g.is_real(token)) continue;
+    if (!g.is_unmasked(token)) continue;
     for (int e = member; e < g.experts; e += team) {
       sums.aux += g.probabilities[token * g.experts + e] * static_cast<float>(g.loss_counts[e]);
     }
     if (member == 0) {
       sums.z += g.log_sum_exp[token] * g.log_sum_exp[token];
-      sums.real_tokens += 1;
+      sums.tokens += 1;
     }
   }
   sums = sum_in_block(sums);
@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kLossThreads)
   LossSums sums{};
   for (int block = thread_id(); block < blocks; block += kLossThreads) {
     const LossSums part = partial_sums[block];
-    sums = {sums.aux + part.aux, sums.z + part.z, sums.real_tokens + part.real_tokens};
+    sums = {sums.aux + part.aux, sums.z + part.z, sums.tokens + part.tokens};
   }
   sums = sum_in_block(sums);
   float routes = 0;
@@ -50,9 +50,9 @@ __global__ void __launch_bounds__(kLossThreads)
   }
   routes = block_sum(routes, shared_memory<float>());
   if (thread_id() != 0) return;
-  const float rows = g.aux_kind == AuxLoss::kKept ? routes : sums.real_tokens;
+  const float rows = g.aux_kind == AuxLoss::kKept ? routes : sums.tokens;
   *g.aux_loss = routes > 0 ? sums.aux / routes / rows * static_cast<float>(g.experts) : 0.0F;
-  *g.z_loss = sums.real_tokens > 0 ? sums.z / sums.real_tokens : 0.0F;
+  *g.z_loss = sums.tokens > 0 ? sums.z / sums.tokens : 0.0F;
   *g.capacity_output = g.capacity;
 }
 

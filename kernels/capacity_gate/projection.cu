@@ -1,6 +1,6 @@
 // logits = x * weight^T + bias. A router has few experts and a long sum, so a warp takes a small
 // tile of the result and its lanes share the sum, reading 16 bytes at a time.
-#include "kernels/capacity_gate/gate.cuh"
+#include "kernels/capacity_gate/capacity_gate.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
 namespace {
@@ -10,23 +10,34 @@ constexpr int kTileExperts = 8;
 constexpr int kProjectionThreads = 128;
 static_assert(kTileTokens * kTileExperts == kWarpSize, "each lane ends with one result");
 
-// `load(view, row, column, to)` reads kPiece neighbours. Rows past an edge repeat the last one.
-template <int kPiece, class Load>
-__device__ __forceinline__ void accumulate(const Projection& p, int token, int expert, Load load,
+// T is the type of both operands, which are read as vectors, or void for any types and strides.
+template <class T, int kVectorSize>
+__device__ __forceinline__ void load(const View<Floats>& view, int row, int64_t column,
+                                     float (&to)[kVectorSize]) {
+  if constexpr (std::is_void_v<T>) {
+    to[0] = load_real(view, row, column);
+  } else {
+    load_elements<T, kVectorSize>(view, row, column, to);
+  }
+}
+
+// Rows past an edge repeat the last one.
+template <class T, int kVectorSize>
+__device__ __forceinline__ void accumulate(const Projection& p, int token, int expert,
                                            float (&sums)[kWarpSize]) {
-  constexpr int kStep = kWarpSize * kPiece;
-  for (int64_t d = int64_t{lane_id()} * kPiece; d < p.width; d += kStep) {
-    float x[kTileTokens][kPiece];
+  constexpr int kStep = kWarpSize * kVectorSize;
+  for (int64_t d = int64_t{lane_id()} * kVectorSize; d < p.width; d += kStep) {
+    float x[kTileTokens][kVectorSize];
 #pragma unroll
-    for (int t = 0; t < kTileTokens; ++t) load(p.x, min(token + t, p.tokens - 1), d, x[t]);
+    for (int t = 0; t < kTileTokens; ++t) load<T>(p.x, min(token + t, p.tokens - 1), d, x[t]);
 #pragma unroll
     for (int e = 0; e < kTileExperts; ++e) {
-      float weight[kPiece];
-      load(p.weight, min(expert + e, p.experts - 1), d, weight);
+      float weight[kVectorSize];
+      load<T>(p.weight, min(expert + e, p.experts - 1), d, weight);
 #pragma unroll
       for (int t = 0; t < kTileTokens; ++t) {
 #pragma unroll
-        for (int i = 0; i < kPiece; ++i) sums[t * kTileExperts + e] += x[t][i] * weight[i];
+        for (int i = 0; i < kVectorSize; ++i) sums[t * kTileExperts + e] += x[t][i] * weight[i];
       }
     }
   }
@@ -50,8 +61,7 @@ __device__ __forceinline__ float total_for_lane(float (&sums)[kWarpSize]) {
   }
 }
 
-// T is the type of both operands, or void for any types and strides.
-template <class T>
+template <class T, int kVectorSize>
 __global__ void __launch_bounds__(kProjectionThreads) project(const Projection p) {
   const int64_t expert_tiles = divide_up(p.experts, kTileExperts);
   const int64_t tile_row = global_warp() / expert_tiles;
@@ -60,17 +70,7 @@ __global__ void __launch_bounds__(kProjectionThreads) project(const Projection p
   const int first_expert = static_cast<int>(global_warp() % expert_tiles) * kTileExperts;
 
   float sums[kWarpSize] = {};
-  if constexpr (std::is_void_v<T>) {
-    const auto load = [](const View& view, int row, int64_t d, float* to) {
-      *to = load_real(view, row, d);
-    };
-    accumulate<1>(p, first_token, first_expert, load, sums);
-  } else {
-    const auto load = [](const View& view, int row, int64_t d, float* to) {
-      load_piece(view.at<T>(row, 0) + d, to);
-    };
-    accumulate<kPerVector<T>>(p, first_token, first_expert, load, sums);
-  }
+  accumulate<T, kVectorSize>(p, first_token, first_expert, sums);
   const float total = total_for_lane<kWarpSize / 2>(sums);
   const int64_t token = first_token + lane_id() / kTileExperts;
   const int expert = first_expert + lane_id() % kTileExperts;
@@ -81,13 +81,15 @@ __global__ void __launch_bounds__(kProjectionThreads) project(const Projection p
 }
 
 auto kernel_for(const Projection& p) -> void (*)(Projection) {
-  const moe_dtype dtype = p.x.dtype;
-  const bool alike = dtype.code == p.weight.dtype.code && dtype.bits == p.weight.dtype.bits;
-  if (!alike || !p.x.vectorizable || !p.weight.vectorizable || dtype.bits == 64) {
-    return project<void>;
-  }
-  if (dtype.bits == 32) return project<float>;
-  return dtype.code == MOE_BFLOAT ? project<__nv_bfloat16> : project<__half>;
+  const bool same_type = p.x.type.format().dtype == p.weight.type.format().dtype;
+  if (!same_type || !p.x.vectorizable || !p.weight.vectorizable) return project<void, 1>;
+  return p.x.type.visit([]<class T>(T) -> void (*)(Projection) {
+    if constexpr (std::is_same_v<T, double>) {
+      return project<void, 1>;  // too rare for a kernel of its own
+    } else {
+      return project<T, kPerVector<T>>;
+    }
+  });
 }
 
 }  // namespace
@@ -95,8 +97,7 @@ auto kernel_for(const Projection& p) -> void (*)(Projection) {
 void launch_projection(void* stream, const Projection& projection) {
   const int64_t tiles =
       divide_up(projection.tokens, kTileTokens) * divide_up(projection.experts, kTileExperts);
-  launch(stream, {divide_up(tiles, kProjectionThreads / kWarpSize), kProjectionThreads},
-         kernel_for(projection), projection);
+  launch(stream, warp_per_item(tiles, kProjectionThreads), kernel_for(projection), projection);
 }
 
 }  // namespace moe::kernels::MOE_BACKEND

@@ -1,5 +1,5 @@
 // Noise, softmax, selection and weights, in one pass over each row.
-#include "kernels/capacity_gate/gate.cuh"
+#include "kernels/capacity_gate/capacity_gate.cuh"
 #include "kernels/common/block_sort.cuh"
 #include "kernels/common/thread_row.cuh"
 #include "kernels/common/warp_row.cuh"
@@ -23,23 +23,23 @@ __device__ __forceinline__ void write_scores(const Gate& g, int64_t token, int e
   g.probabilities[token * g.experts + expert] = softmax(z);
 }
 
-// `z` comes back from its sort key, so a weight has the very bits of its entry in `scores`.
+// A sort key holds `z` exactly, so a weight has the same bits as its entry in `scores`.
 __device__ __forceinline__ void write_route(const Gate& g, int64_t token, int slot, int expert,
                                             float z, const Softmax& softmax, float chosen_sum) {
   float weight = g.weighting == Weighting::kLogit ? z : softmax(z);
   if (g.weighting == Weighting::kSelectedSoftmax) weight /= chosen_sum;
-  const bool real = g.is_real(token);
-  g.ids[token * g.k + slot] = real ? expert : -1;
-  g.weights[token * g.k + slot] = real ? weight : 0.0F;
+  const bool unmasked = g.is_unmasked(token);
+  g.ids[token * g.k + slot] = unmasked ? expert : -1;
+  g.weights[token * g.k + slot] = unmasked ? weight : 0.0F;
 }
 
-// Here, to save the launch of a fill.
+// The routing kernels do this too, which saves a separate launch.
 __device__ __forceinline__ void clear_loss_counts(const Gate& g) {
   for (int e = thread_id(); blockIdx.x == 0 && e < g.experts; e += block_threads())
     g.loss_counts[e] = 0;
 }
 
-__global__ void __launch_bounds__(kThreadRowsPerBlock, kLeastThreadRowBlocks)
+__global__ void __launch_bounds__(kThreadRowsPerBlock, kMinThreadRowBlocks)
     route_in_thread(const Gate g) {
   clear_loss_counts(g);
   const int64_t token = global_thread();
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(kThreadRowsPerBlock, kLeastThreadRowBlocks)
   g.log_sum_exp[token] = softmax.log_sum_exp();
 
   int slots[kMaxThreadColumns];
-  thread_places(keys, slots);
+  thread_ranks(keys, slots);
   float sum = 0;
 #pragma unroll
   for (int e = 0; e < kMaxThreadColumns; ++e) sum += slots[e] < g.k ? softmax(z[e]) : 0.0F;
@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(kThreadRowsPerBlock, kLeastThreadRowBlocks)
 
 // Without the second bound, the compiler spills the widest rows to fit in more blocks.
 template <class Row>
-__global__ void __launch_bounds__(kRowsPerBlock* kWarpSize, Row::kValues > 16 ? 2 : 4)
+__global__ void __launch_bounds__(kWarpRowThreads, Row::kValues > 16 ? 2 : 4)
     route_in_warp(const Gate g) {
   clear_loss_counts(g);
   const int64_t token = global_warp();
@@ -131,14 +131,13 @@ __global__ void route_in_block(const Gate g) {
 void launch_route(void* stream, const Gate& gate) {
   if (gate.tokens == 0) return clear(stream, gate.loss_counts, gate.experts);
   if (suits_thread_rows(gate.tokens, gate.experts)) {
-    return launch(stream, thread_row_launch(gate.tokens), route_in_thread, gate);
+    return launch(stream, thread_per_item(gate.tokens, kThreadRowsPerBlock), route_in_thread, gate);
   }
-  if (gate.experts > kMaxWarpColumns || gate.k > kWarpSize) {
-    launch(stream, sorting_launch(gate.tokens, gate.experts), route_in_block, gate);
-    return;
+  if (!suits_warp_rows(gate.experts, gate.k)) {
+    return launch(stream, sorting_launch(gate.tokens, gate.experts), route_in_block, gate);
   }
   with_warp_row(gate.logits, gate.experts, [&](auto row) {
-    launch(stream, warp_row_launch(gate.tokens), route_in_warp<decltype(row)>, gate);
+    launch(stream, warp_per_item(gate.tokens, kWarpRowThreads), route_in_warp<decltype(row)>, gate);
   });
 }
 

@@ -1,6 +1,6 @@
-// One budget for all ranks: requests go to each expert's owner, and grants come back. Both have a
-// fixed size, so the host never waits.
-#include "kernels/capacity_gate/gate.cuh"
+// One capacity for all ranks. Each rank tells an expert's owner how many routes it has (a request),
+// and learns how many it may keep (a grant). Both have a fixed size, so the host never waits.
+#include "kernels/capacity_gate/capacity_gate.cuh"
 #include "kernels/common/peers.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kGrantThreads = 64;
 
-// A thread a local expert turns its requests into grants, serving lower ranks first.
+// One thread for each local expert turns its requests into grants, serving lower ranks first.
 __global__ void grant_requests(int32_t* requests, int ranks, int local_experts, int64_t capacity) {
   const int64_t expert = global_thread();
   if (expert >= local_experts) return;
@@ -22,13 +22,13 @@ __global__ void grant_requests(int32_t* requests, int ranks, int local_experts, 
 
 }  // namespace
 
-void share_capacity(const moe_call& call, const Gate& gate, const Admission& admission) {
+void share_capacity(const moe_call& call, const Gate& gate, const DropPlan& drops) {
   const Peers peers(call);
   const int local_experts = gate.experts / call.world_size;
-  peers.all_to_all(admission.order.totals, admission.requests, local_experts);
-  launch(call.stream, {divide_up(local_experts, kGrantThreads), kGrantThreads}, grant_requests,
-         admission.requests, call.world_size, local_experts, gate.capacity);
-  peers.all_to_all(admission.requests, admission.quotas, local_experts);
+  peers.all_to_all(drops.order.totals, drops.requests, local_experts);
+  launch(call.stream, thread_per_item(local_experts, kGrantThreads), grant_requests, drops.requests,
+         call.world_size, local_experts, gate.capacity);
+  peers.all_to_all(drops.requests, drops.quotas, local_experts);
 }
 
 }  // namespace moe::kernels::MOE_BACKEND

@@ -2,88 +2,76 @@
 // the bits are the same on every run.
 #include "kernels/common/call.cuh"
 #include "kernels/common/copy_rows.cuh"
-#include "kernels/operations.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
 namespace {
 
 struct Combine {
-  View rows;
-  View row_of_route;
-  View weights;
-  Stretches stretches;
+  View<Floats> rows;
+  View<Integers> row_of_route;
+  View<Floats> weights;
+  RowTiles tiles;
   int64_t k;
   void* y;  // packed, in the dtype of the rows
 };
 
-// With no least number of blocks (0), ptxas spills a register on sm_120.
+// Blocks on an SM, for __launch_bounds__. With 0, which is no bound, ptxas spills on sm_120.
 #if __CUDA_ARCH__ >= 1200
-constexpr int kLeastCombineBlocks = 1;
+constexpr int kMinCombineBlocks = 1;
 #else
-constexpr int kLeastCombineBlocks = 0;
+constexpr int kMinCombineBlocks = 0;
 #endif
 
-// A piece is kPiece elements of T: 16 bytes, or one element where rows are not aligned.
-template <class T, int kPiece>
-__global__ void __launch_bounds__(kRowThreads, kLeastCombineBlocks) combine_rows(const Combine c) {
-  const int64_t token = c.stretches.row();
-  if (token >= c.stretches.rows) return;
-  const int64_t first = c.stretches.first_piece(token);
-  float sums[kPiecesPerLane][kPiece] = {};
+// kVectorSize elements of T are 16 bytes. It is 1 where the rows are not aligned.
+template <class T, int kVectorSize>
+__global__ void __launch_bounds__(kRowThreads, kMinCombineBlocks) combine_rows(const Combine c) {
+  const int64_t token = c.tiles.row();
+  if (token >= c.tiles.rows) return;
+  const int64_t first = c.tiles.first_vector(token);
+  float sums[kVectorsPerLane][kVectorSize] = {};
   for (int64_t slot = 0; slot < c.k; ++slot) {
     const int64_t row = load_integer(c.row_of_route, token, slot);
     if (row < 0) continue;
     const float weight = load_real(c.weights, token, slot);
-    float values[kPiecesPerLane][kPiece] = {};
+    float values[kVectorsPerLane][kVectorSize] = {};
 #pragma unroll
-    for (int i = 0; i < kPiecesPerLane; ++i) {
-      const int64_t piece = first + i * kWarpSize;
-      if (piece >= c.stretches.pieces) continue;
-      if constexpr (kPiece == 1) {
-        values[i][0] = to_float(*c.rows.at<T>(row, piece));
-      } else {
-        load_piece(c.rows.at<T>(row, 0) + piece * kPiece, values[i]);
-      }
+    for (int i = 0; i < kVectorsPerLane; ++i) {
+      const int64_t vector = first + i * kWarpSize;
+      if (vector >= c.tiles.vectors) continue;
+      load_elements<T, kVectorSize>(c.rows, row, vector * kVectorSize, values[i]);
     }
 #pragma unroll
-    for (int i = 0; i < kPiecesPerLane * kPiece; ++i) {
-      sums[i / kPiece][i % kPiece] += weight * values[i / kPiece][i % kPiece];
+    for (int i = 0; i < kVectorsPerLane * kVectorSize; ++i) {
+      sums[i / kVectorSize][i % kVectorSize] += weight * values[i / kVectorSize][i % kVectorSize];
     }
   }
 #pragma unroll
-  for (int i = 0; i < kPiecesPerLane; ++i) {
-    const int64_t piece = first + i * kWarpSize;
-    if (piece >= c.stretches.pieces) continue;
-    T* to = static_cast<T*>(c.y) + (token * c.stretches.pieces + piece) * kPiece;
-    if constexpr (kPiece == 1) {
-      assign(*to, sums[i][0]);
-    } else {
-      store_piece(to, sums[i]);
-    }
+  for (int i = 0; i < kVectorsPerLane; ++i) {
+    const int64_t vector = first + i * kWarpSize;
+    if (vector >= c.tiles.vectors) continue;
+    T* to = static_cast<T*>(c.y) + (token * c.tiles.vectors + vector) * kVectorSize;
+    store_elements<kVectorSize>(to, sums[i]);
   }
 }
 
-template <class T>
-void launch_combine(void* stream, Combine c) {
-  if (c.rows.vectorizable) c.stretches.pieces /= kPerVector<T>;
-  launch(stream, c.stretches.launch_config(),
-         c.rows.vectorizable ? combine_rows<T, kPerVector<T>> : combine_rows<T, 1>, c);
+void run_combine(const moe_call& call, Context& context) {
+  const moe_tensor* y = moe_output(&call, "y");
+  Combine c{.rows = view_of<Floats>(call, "rows"),
+            .row_of_route = view_of<Integers>(call, "row_of_route"),
+            .weights = view_of<Floats>(call, "weights"),
+            .tiles = {y->shape[0], y->shape[1]},
+            .k = moe_input(&call, "row_of_route")->shape[1],
+            .y = moe_data(y)};
+  if (context.preparing) return;
+  c.rows.type.visit([&]<class T>(T) {
+    if (c.rows.vectorizable) c.tiles.vectors /= kPerVector<T>;
+    const auto kernel = c.rows.vectorizable ? combine_rows<T, kPerVector<T>> : combine_rows<T, 1>;
+    launch(call.stream, c.tiles.launch_config(), kernel, c);
+  });
 }
 
 }  // namespace
 
-int prepare_combine(moe_call&) { return MOE_OK; }
-
-void run_combine(const moe_call& call) {
-  const moe_tensor* map = moe_input(&call, "row_of_route");
-  const moe_tensor* y = moe_output(&call, "y");
-  const Combine c{
-      view_of(moe_input(&call, "rows")), view_of(map),  view_of(moe_input(&call, "weights")),
-      {y->shape[0], y->shape[1]},        map->shape[1], moe_data(y)};
-  if (y->dtype.bits == 64) return launch_combine<double>(call.stream, c);
-  if (y->dtype.bits == 32) return launch_combine<float>(call.stream, c);
-  (y->dtype.code == MOE_BFLOAT ? launch_combine<__nv_bfloat16>
-                               : launch_combine<__half>)(call.stream, c);
-}
+Operations combine_operations() { return {{"combine", run_combine}}; }
 
 }  // namespace moe::kernels::MOE_BACKEND

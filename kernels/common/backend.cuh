@@ -1,6 +1,7 @@
-// What our kernels add to the public header, for the GPU build and the simulated one.
+// Thread indices and launches, for both the GPU build and the simulated one.
 #pragma once
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "moe_conform/kernel.cuh"
@@ -19,11 +20,48 @@ inline constexpr const char* kBackendName = "cuda-sim";
 using sim::runtime;
 #endif
 
+inline constexpr int kWarpSize = 32;
+
+__device__ __forceinline__ int thread_id() { return static_cast<int>(threadIdx.x); }
+__device__ __forceinline__ int block_threads() { return static_cast<int>(blockDim.x); }
+__device__ __forceinline__ int lane_id() { return static_cast<int>(threadIdx.x % kWarpSize); }
+__device__ __forceinline__ int warp_id() { return static_cast<int>(threadIdx.x / kWarpSize); }
+__device__ __forceinline__ int64_t global_thread() {
+  return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+}
+__device__ __forceinline__ int64_t global_warp() {
+  return int64_t{blockIdx.x} * (blockDim.x / kWarpSize) + warp_id();
+}
+
+__host__ __device__ constexpr int64_t divide_up(int64_t value, int64_t step) {
+  return (value + step - 1) / step;
+}
+
+__host__ __device__ constexpr int next_power_of_two(int value) {
+  int power = 1;
+  while (power < value) power *= 2;
+  return power;
+}
+
+// Whole warps for this many items, up to `max_threads`.
+constexpr int threads_for(int64_t items, int max_threads) {
+  return static_cast<int>(
+      std::clamp<int64_t>(divide_up(items, kWarpSize) * kWarpSize, kWarpSize, max_threads));
+}
+
 struct LaunchConfig {
   int64_t blocks;
   int threads;
   size_t shared_bytes = 0;
 };
+
+// Enough blocks of `threads` threads to give each item a thread, or a warp.
+inline LaunchConfig thread_per_item(int64_t items, int threads) {
+  return {divide_up(items, threads), threads};
+}
+inline LaunchConfig warp_per_item(int64_t items, int threads) {
+  return thread_per_item(items * kWarpSize, threads);
+}
 
 inline void check(const char* error) {
   if (error != nullptr) throw std::runtime_error(error);
@@ -38,6 +76,11 @@ void launch(void* stream, const LaunchConfig& config, void (*kernel)(Parameters.
   const moe_conform::LaunchConfig shape{static_cast<unsigned>(config.blocks),
                                         static_cast<unsigned>(config.threads), config.shared_bytes};
   check(moe_conform::enqueue(stream, shape, kernel, arguments...));
+}
+
+template <class T>
+void clear(void* stream, T* values, int64_t count) {
+  if (count > 0) check(runtime().fill(values, 0, sizeof(T) * count, stream));
 }
 
 }  // namespace moe::kernels::MOE_BACKEND

@@ -9,12 +9,12 @@ namespace moe::kernels::MOE_BACKEND {
 // The sort keys of 4096 columns, and one more word for each, just fill 48 KiB of shared memory.
 inline constexpr int kMaxBlockColumns = 4096;
 
-// How many sort keys to make room for: enough to serve as a reduction's scratch, too.
+// How many sort keys to make room for. At least 32, since reductions use that memory as scratch.
 __host__ __device__ constexpr int sort_slots(int columns) {
-  return power_of_two_from(columns < kWarpSize ? kWarpSize : columns);
+  return next_power_of_two(columns < kWarpSize ? kWarpSize : columns);
 }
 
-// A block a row, with shared memory for sort_slots sort keys and then as many 4-byte words.
+// One block for each row. Its shared memory has sort_slots sort keys, then as many 4-byte words.
 inline LaunchConfig sorting_launch(int64_t rows, int columns) {
   const int slots = sort_slots(columns);
   return {rows, std::clamp(slots / 2, kWarpSize, 256), (sizeof(uint64_t) + sizeof(float)) * slots};
@@ -24,7 +24,7 @@ inline LaunchConfig sorting_launch(int64_t rows, int columns) {
 // a bitonic network. The whole block calls it, and may read the result at once.
 template <class Ordered>
 __device__ __forceinline__ void block_sort(uint64_t* keys, int count, Ordered ordered) {
-  const int slots = power_of_two_from(count);
+  const int slots = next_power_of_two(count);
   for (int i = thread_id(); i < slots; i += block_threads()) {
     keys[i] = sort_key(i < count ? ordered(i) : kExcluded, i);
   }

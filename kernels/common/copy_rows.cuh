@@ -1,29 +1,27 @@
 #pragma once
 
-#include "kernels/common/reduce.cuh"
 #include "kernels/common/view.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
 
-// A warp takes a stretch of one row: this many pieces in each lane, all loaded before any is used.
-inline constexpr int kPiecesPerLane = 4;
+inline constexpr int kVectorsPerLane =
+    4;  // all loaded before any is used, to overlap their latency
 inline constexpr int kRowThreads = 128;
 
-struct Stretches {
+// Splits each row into tiles of kVectorsPerLane * 32 vectors. One warp moves one tile.
+struct RowTiles {
   int64_t rows;
-  int64_t pieces;  // in a row
+  int64_t vectors;  // in a row
 
   __host__ __device__ int64_t per_row() const {
-    return divide_up(pieces, kPiecesPerLane * kWarpSize);
+    return divide_up(vectors, kVectorsPerLane * kWarpSize);
   }
-  LaunchConfig launch_config() const {
-    return {divide_up(rows * per_row(), kRowThreads / kWarpSize), kRowThreads};
-  }
+  LaunchConfig launch_config() const { return warp_per_item(rows * per_row(), kRowThreads); }
 
   __device__ __forceinline__ int64_t row() const { return global_warp() / per_row(); }
-  // This lane's first piece. Its others follow a warp's width apart.
-  __device__ __forceinline__ int64_t first_piece(int64_t of_row) const {
-    return (global_warp() - of_row * per_row()) * kPiecesPerLane * kWarpSize + lane_id();
+  // This lane's first vector. Its others follow at steps of 32.
+  __device__ __forceinline__ int64_t first_vector(int64_t of_row) const {
+    return (global_warp() - of_row * per_row()) * kVectorsPerLane * kWarpSize + lane_id();
   }
 };
 

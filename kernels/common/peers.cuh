@@ -1,6 +1,7 @@
 // The communicator, with errors as exceptions. The same code runs on every transport.
 #pragma once
 
+#include "formats/formats.hpp"
 #include "kernels/common/backend.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
@@ -37,9 +38,9 @@ class Peers {
   }
 
   // In place. A rank on its own has no communicator, and nothing to do.
-  void all_reduce(void* values, int64_t count, moe_dtype dtype, int reduction) const {
-    if (ranks_ > 1)
-      require(comm_->all_reduce(comm_, values, values, count, dtype, reduction, stream_));
+  void all_reduce(void* values, int64_t count, DType dtype, int reduction) const {
+    if (ranks_ == 1) return;
+    require(comm_->all_reduce(comm_, values, values, count, to_plugin(dtype), reduction, stream_));
   }
 
   void synchronize() const {
@@ -48,7 +49,7 @@ class Peers {
   }
 
  private:
-  static constexpr moe_dtype kByte{MOE_UINT, 8, 1};
+  static constexpr moe_dtype kByte = to_plugin(DType::kU8);
 
   static void require(int status) { check(status == MOE_OK ? nullptr : "communication failed"); }
 

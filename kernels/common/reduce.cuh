@@ -1,52 +1,23 @@
-// Sums, maxima and scans over teams of lanes, warps and blocks, each in a fixed order.
+// Sums, maxima and scans over teams, warps and blocks, each in a fixed order. A team is 1, 2, 4, 8,
+// 16 or 32 neighbouring lanes of a warp.
 #pragma once
-
-#include <algorithm>
 
 #include "kernels/common/backend.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
 
-inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kAllLanes = 0xFFFFFFFFU;
 
 // The shared memory that a block-wide reduction or scan needs.
 inline constexpr size_t kScratchBytes = kWarpSize * sizeof(float);
 
-__host__ __device__ constexpr int64_t divide_up(int64_t value, int64_t step) {
-  return (value + step - 1) / step;
-}
-
-__host__ __device__ constexpr int power_of_two_from(int value) {
-  int power = 1;
-  while (power < value) power *= 2;
-  return power;
-}
-
-// Whole warps for this many items, up to `most` threads.
-constexpr int threads_for(int64_t items, int most) {
-  return static_cast<int>(
-      std::clamp<int64_t>(divide_up(items, kWarpSize) * kWarpSize, kWarpSize, most));
-}
-
-// The lanes that share a row of this many items: short rows then leave few lanes idle.
+// The size of the team for a row of this many items, so that short rows leave few lanes idle.
 __host__ __device__ constexpr int team_for(int64_t items) {
-  return items >= kWarpSize ? kWarpSize : power_of_two_from(static_cast<int>(items));
+  return items >= kWarpSize ? kWarpSize : next_power_of_two(static_cast<int>(items));
 }
 
-__device__ __forceinline__ int thread_id() { return static_cast<int>(threadIdx.x); }
-__device__ __forceinline__ int block_threads() { return static_cast<int>(blockDim.x); }
-__device__ __forceinline__ int lane_id() { return static_cast<int>(threadIdx.x % kWarpSize); }
-__device__ __forceinline__ int warp_id() { return static_cast<int>(threadIdx.x / kWarpSize); }
-__device__ __forceinline__ int64_t global_thread() {
-  return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
-}
-__device__ __forceinline__ int64_t global_warp() {
-  return int64_t{blockIdx.x} * (blockDim.x / kWarpSize) + warp_id();
-}
-
-// An unsigned integer in the order of the floats, so that one hardware reduction finds a maximum.
-// 0 is kept for "takes no part", and NaN sorts just above it.
+// Floats map to unsigned integers that sort in the same order, so that one hardware reduction finds
+// a maximum. 0 is reserved for a value that must not be chosen, and NaN maps to 1.
 inline constexpr unsigned kExcluded = 0;
 
 __device__ __forceinline__ unsigned to_ordered(float value) {
@@ -68,7 +39,7 @@ __device__ __forceinline__ float value_of(uint64_t key) {
   return from_ordered(static_cast<unsigned>(key >> 32U));
 }
 
-// `team` is a power of two. Every lane of the warp calls this, and gets its team's sum.
+// Every lane of the warp calls this, and gets its team's sum.
 __device__ __forceinline__ float team_sum(float value, int team) {
   for (int step = team / 2; step > 0; step /= 2) value += __shfl_xor_sync(kAllLanes, value, step);
   return value;
@@ -96,7 +67,7 @@ __device__ __forceinline__ int warp_inclusive_scan(int value) {
   return value;
 }
 
-// Gives lane w the value that `writer` of warp w holds, and `identity` past the last warp.
+// Gives lane w the value that lane `writer` of warp w holds, and `identity` past the last warp.
 template <class T>
 __device__ __forceinline__ T gather_warps(T value, int writer, T identity, void* scratch) {
   T* slots = static_cast<T*>(scratch);
@@ -121,10 +92,10 @@ struct Prefix {
 };
 
 __device__ __forceinline__ Prefix block_scan(int value, void* scratch) {
-  const int through = warp_inclusive_scan(value);
-  const auto of_warp = static_cast<unsigned>(gather_warps(through, kWarpSize - 1, 0, scratch));
+  const int inclusive = warp_inclusive_scan(value);
+  const auto of_warp = static_cast<unsigned>(gather_warps(inclusive, kWarpSize - 1, 0, scratch));
   const unsigned earlier = __reduce_add_sync(kAllLanes, lane_id() < warp_id() ? of_warp : 0U);
-  return {static_cast<int>(earlier) + through - value,
+  return {static_cast<int>(earlier) + inclusive - value,
           static_cast<int>(__reduce_add_sync(kAllLanes, of_warp))};
 }
 

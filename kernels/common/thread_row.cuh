@@ -2,24 +2,19 @@
 #pragma once
 
 #include "kernels/common/softmax.cuh"
-#include "kernels/common/view.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
 
 inline constexpr int kMaxThreadColumns = 8;
 inline constexpr int kThreadRowsPerBlock = 128;
-inline constexpr int kLeastThreadRowBlocks = 4;  // or the compiler spills, to fit in more
+inline constexpr int kMinThreadRowBlocks = 4;  // on an SM; the compiler would spill to fit more
 
-// Such a row would leave 30 lanes of a warp idle. That matters once the rows fill the device.
+// With a warp for each row, most lanes would be idle. That matters once the rows fill the device.
 inline bool suits_thread_rows(int64_t rows, int columns) {
   return columns <= kMaxThreadColumns && rows > 4096;
 }
 
-inline LaunchConfig thread_row_launch(int64_t rows) {
-  return {divide_up(rows, kThreadRowsPerBlock), kThreadRowsPerBlock};
-}
-
-// Places past the row's end hold -inf.
+// Elements past the row's end hold -inf.
 __device__ __forceinline__ Softmax thread_softmax(const float (&logits)[kMaxThreadColumns]) {
   Softmax softmax{-INFINITY};
 #pragma unroll
@@ -31,15 +26,15 @@ __device__ __forceinline__ Softmax thread_softmax(const float (&logits)[kMaxThre
   return softmax;
 }
 
-// Each column's place in descending order of the keys, the lower column first among equals.
-__device__ __forceinline__ void thread_places(const unsigned (&keys)[kMaxThreadColumns],
-                                              int (&places)[kMaxThreadColumns]) {
+// Each column's rank in descending order of the keys, the lower column first among equals.
+__device__ __forceinline__ void thread_ranks(const unsigned (&keys)[kMaxThreadColumns],
+                                             int (&ranks)[kMaxThreadColumns]) {
 #pragma unroll
   for (int i = 0; i < kMaxThreadColumns; ++i) {
-    places[i] = 0;
+    ranks[i] = 0;
 #pragma unroll
     for (int j = 0; j < kMaxThreadColumns; ++j) {
-      places[i] += sort_key(keys[j], j) > sort_key(keys[i], i) ? 1 : 0;
+      ranks[i] += sort_key(keys[j], j) > sort_key(keys[i], i) ? 1 : 0;
     }
   }
 }

@@ -1,20 +1,24 @@
-// Strided inputs of any dtype, as kernels read them.
+// Strided inputs, as kernels read them. A "vector" is what one load or store instruction moves.
 #pragma once
 
-#include "kernels/common/backend.cuh"
+#include "kernels/common/dtypes.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
 
 inline constexpr int kVectorBytes = 16;
 
-// A matrix. A vector is a matrix of one row.
+template <class T>
+inline constexpr int kPerVector = kVectorBytes / sizeof(T);
+
+// A matrix of Floats or of Integers. A tensor of one dimension is a single row.
+template <class Types>
 struct View {
   const void* data = nullptr;
-  moe_dtype dtype{};
+  Types type;
   int64_t row_stride = 0;
   int64_t column_stride = 1;
   bool present = false;
-  bool vectorizable = false;  // every row is whole, aligned 16-byte pieces
+  bool vectorizable = false;  // every row is a whole number of aligned 16-byte vectors
 
   template <class T>
   __device__ __forceinline__ const T* at(int64_t row, int64_t column) const {
@@ -22,87 +26,69 @@ struct View {
   }
 };
 
-inline View make_view(const void* data, moe_dtype dtype, int64_t columns, int64_t row_stride,
+template <class Types>
+View<Types> make_view(const void* data, DType dtype, int64_t columns, int64_t row_stride,
                       int64_t column_stride) {
-  const int64_t bytes = dtype.bits / 8;
+  const int64_t bytes = info(dtype).bits / 8;
   const bool aligned = reinterpret_cast<uintptr_t>(data) % kVectorBytes == 0 &&
                        row_stride * bytes % kVectorBytes == 0 &&
                        columns * bytes % kVectorBytes == 0;
-  return {data, dtype, row_stride, column_stride, true, aligned && column_stride == 1};
+  return {data, Types(dtype), row_stride, column_stride, true, aligned && column_stride == 1};
 }
 
-inline View view_of(const moe_tensor* tensor) {
+// Throws if the input's dtype is not among `Types`.
+template <class Types>
+View<Types> view_of(const moe_call& call, const char* input) {
+  const moe_tensor* tensor = moe_input(&call, input);
   if (tensor == nullptr) return {};
   const int last = tensor->ndim - 1;
-  return make_view(moe_data(tensor), tensor->dtype, tensor->shape[last],
-                   last > 0 ? tensor->strides[0] : 0, tensor->strides[last]);
+  return make_view<Types>(moe_data(tensor), dtype_of(*tensor), tensor->shape[last],
+                          last > 0 ? tensor->strides[0] : 0, tensor->strides[last]);
 }
 
-inline View view_of(const float* packed, int64_t columns) {
-  return make_view(packed, {MOE_FLOAT, 32, 1}, columns, columns, 1);
+inline View<Floats> packed_view(const float* data, int64_t columns) {
+  return make_view<Floats>(data, DType::kF32, columns, columns, 1);
 }
 
-__device__ __forceinline__ float to_float(double value) { return static_cast<float>(value); }
-__device__ __forceinline__ float to_float(float value) { return value; }
-__device__ __forceinline__ float to_float(__half value) { return __half2float(value); }
-__device__ __forceinline__ float to_float(__nv_bfloat16 value) { return __bfloat162float(value); }
-
-__device__ __forceinline__ void assign(double& to, float value) { to = value; }
-__device__ __forceinline__ void assign(float& to, float value) { to = value; }
-__device__ __forceinline__ void assign(__half& to, float value) { to = __float2half_rn(value); }
-__device__ __forceinline__ void assign(__nv_bfloat16& to, float value) {
-  to = __float2bfloat16_rn(value);
+__device__ __forceinline__ float load_real(const View<Floats>& view, int64_t row, int64_t column) {
+  return view.type.visit(
+      [&](auto type) { return static_cast<float>(*view.at<decltype(type)>(row, column)); });
 }
 
-// Calls `action` with a value of the view's float type. The branch is the same in all threads.
-template <class Action>
-__device__ __forceinline__ auto with_float_type(const View& view, Action action) {
-  if (view.dtype.bits == 32) return action(float{});
-  if (view.dtype.code == MOE_BFLOAT) return action(__nv_bfloat16{});
-  if (view.dtype.bits == 16) return action(__half{});
-  return action(double{});
+__device__ __forceinline__ int64_t load_integer(const View<Integers>& view, int64_t row,
+                                                int64_t column) {
+  return view.type.visit(
+      [&](auto type) { return static_cast<int64_t>(*view.at<decltype(type)>(row, column)); });
 }
 
-__device__ __forceinline__ float load_real(const View& view, int64_t row, int64_t column) {
-  return with_float_type(
-      view, [&](auto type) { return to_float(*view.at<decltype(type)>(row, column)); });
-}
-
-__device__ __forceinline__ int64_t load_integer(const View& view, int64_t row, int64_t column) {
-  const bool is_signed = view.dtype.code == MOE_INT;
-  switch (view.dtype.bits) {
-    case 8:
-      return is_signed ? int64_t{*view.at<int8_t>(row, column)} : *view.at<uint8_t>(row, column);
-    case 16:
-      return is_signed ? int64_t{*view.at<int16_t>(row, column)} : *view.at<uint16_t>(row, column);
-    case 32:
-      return is_signed ? int64_t{*view.at<int32_t>(row, column)} : *view.at<uint32_t>(row, column);
-    default:
-      return *view.at<int64_t>(row, column);
+// Reads kCount elements from `column` on, as `To`: one element, or a vector of a vectorizable view.
+template <class T, int kCount, class To>
+__device__ __forceinline__ void load_elements(const View<Floats>& view, int64_t row, int64_t column,
+                                              To* to) {
+  T values[kCount];
+  if constexpr (kCount == 1) {
+    values[0] = *view.at<T>(row, column);
+  } else {
+    const auto bits = load_vector<uint4>(view.at<T>(row, 0) + column);
+    memcpy(static_cast<void*>(values), &bits, sizeof(bits));
   }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) to[i] = static_cast<To>(values[i]);
 }
 
-template <class T>
-inline constexpr int kPerVector = kVectorBytes / sizeof(T);
-
-// Reads one aligned 16-byte piece into kPerVector<T> floats.
-template <class T>
-__device__ __forceinline__ void load_piece(const T* address, float* to) {
-  const auto bits = load_vector<uint4>(address);
-  T values[kPerVector<T>];
-  memcpy(static_cast<void*>(values), &bits, sizeof(bits));
+// Rounds kCount floats to T, and writes them: one element, or an aligned vector.
+template <int kCount, class T>
+__device__ __forceinline__ void store_elements(T* to, const float* from) {
+  T values[kCount];
 #pragma unroll
-  for (int i = 0; i < kPerVector<T>; ++i) to[i] = to_float(values[i]);
-}
-
-template <class T>
-__device__ __forceinline__ void store_piece(T* address, const float* from) {
-  T values[kPerVector<T>];
-#pragma unroll
-  for (int i = 0; i < kPerVector<T>; ++i) assign(values[i], from[i]);
-  uint4 bits;
-  memcpy(&bits, values, sizeof(bits));
-  store_vector(address, bits);
+  for (int i = 0; i < kCount; ++i) values[i] = static_cast<T>(from[i]);
+  if constexpr (kCount == 1) {
+    *to = values[0];
+  } else {
+    uint4 bits;
+    memcpy(&bits, values, sizeof(bits));
+    store_vector(to, bits);
+  }
 }
 
 }  // namespace moe::kernels::MOE_BACKEND

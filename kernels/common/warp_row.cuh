@@ -7,48 +7,50 @@
 namespace moe::kernels::MOE_BACKEND {
 
 inline constexpr int kMaxWarpColumns = 1024;
-inline constexpr int kRowsPerBlock = 4;
+inline constexpr int kWarpRowThreads = 128;  // in a block
 
-inline LaunchConfig warp_row_launch(int64_t rows) {
-  return {divide_up(rows, kRowsPerBlock), kRowsPerBlock * kWarpSize};
+// `select` leaves one result in each lane.
+inline bool suits_warp_rows(int columns, int k) {
+  return columns <= kMaxWarpColumns && k <= kWarpSize;
 }
 
-// Lane j's part of a top-k: the column in slot j, and its key.
+// One result of a top-k. Lane j holds the j-th best.
 struct Slot {
   int column = 0;
   unsigned key = kExcluded;
 };
 
-// A lane holds kPieces runs of kPiece neighbours, so that a warp's 16-byte loads are contiguous.
-// Every loop is unrolled: an array indexed at run time would leave the registers.
-template <int kPiece, int kPieces>
+// A lane holds kVectors vectors of kVectorSize values, laid out so that a warp's loads coalesce.
+// Every loop is unrolled: an array indexed at run time would be put in local memory.
+template <int kVectorSize, int kVectors>
 struct WarpRow {
-  static constexpr int kValues = kPiece * kPieces;
+  static constexpr int kValues = kVectorSize * kVectors;
 
   __device__ __forceinline__ static int column(int i) {
-    return (i / kPiece * kWarpSize + lane_id()) * kPiece + i % kPiece;
+    return (i / kVectorSize * kWarpSize + lane_id()) * kVectorSize + i % kVectorSize;
   }
 
-  // Places past the row's end get 0.
-  __device__ __forceinline__ static void load(const View& view, int64_t row, int columns,
+  // Loads kStep elements at a time.
+  template <class T, int kStep>
+  __device__ __forceinline__ static void load_by(const View<Floats>& view, int64_t row, int columns,
+                                                 float (&to)[kValues]) {
+#pragma unroll
+    for (int i = 0; i < kValues; i += kStep) {
+      if (column(i) < columns) load_elements<T, kStep>(view, row, column(i), &to[i]);
+    }
+  }
+
+  // Elements past the row's end get 0.
+  __device__ __forceinline__ static void load(const View<Floats>& view, int64_t row, int columns,
                                               float (&to)[kValues]) {
 #pragma unroll
     for (int i = 0; i < kValues; ++i) to[i] = 0;
-    with_float_type(view, [&](auto type) {
+    view.type.visit([&](auto type) {
       using T = decltype(type);
-      if constexpr (kPiece % kPerVector<T> == 0) {
-        if (view.vectorizable) {
-#pragma unroll
-          for (int i = 0; i < kValues; i += kPerVector<T>) {
-            if (column(i) < columns) load_piece(view.at<T>(row, 0) + column(i), &to[i]);
-          }
-          return;
-        }
+      if constexpr (kVectorSize % kPerVector<T> == 0) {
+        if (view.vectorizable) return load_by<T, kPerVector<T>>(view, row, columns, to);
       }
-#pragma unroll
-      for (int i = 0; i < kValues; ++i) {
-        if (column(i) < columns) to[i] = to_float(*view.at<T>(row, column(i)));
-      }
+      load_by<T, 1>(view, row, columns, to);
     });
   }
 
@@ -59,9 +61,7 @@ struct WarpRow {
     if (columns % kStep == 0) {
 #pragma unroll
       for (int i = 0; i < kValues; i += kStep) {
-        const uint4 bits{__float_as_uint(from[i]), __float_as_uint(from[i + 1]),
-                         __float_as_uint(from[i + 2]), __float_as_uint(from[i + 3])};
-        if (column(i) < columns) store_vector(to + column(i), bits);
+        if (column(i) < columns) store_elements<kStep>(to + column(i), &from[i]);
       }
       return;
     }
@@ -124,8 +124,8 @@ struct WarpRow {
 
 // Calls `action` with the smallest WarpRow that holds `columns` values and suits the view's dtype.
 template <class Action>
-void with_warp_row(const View& view, int columns, Action action) {
-  if (view.dtype.bits == 16) {
+void with_warp_row(const View<Floats>& view, int columns, Action action) {
+  if (view.type.format().bits == 16) {
     if (columns <= 256) return action(WarpRow<8, 1>());
     if (columns <= 512) return action(WarpRow<8, 2>());
     return action(WarpRow<8, 4>());

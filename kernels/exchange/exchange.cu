@@ -5,134 +5,110 @@
 #include "kernels/common/call.cuh"
 #include "kernels/common/copy_rows.cuh"
 #include "kernels/common/peers.cuh"
-#include "kernels/operations.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
 namespace {
 
 constexpr int kCountThreads = 128;
 
-__global__ void widen_counts(const View counts, int64_t experts, int64_t* to) {
+__global__ void widen_counts(const View<Integers> counts, int64_t experts, int64_t* to) {
   if (global_thread() < experts) to[global_thread()] = load_integer(counts, 0, global_thread());
 }
 
-struct Span {
+struct Message {
   int peer;
-  int64_t first_row;
-  int64_t rows;
+  int64_t first_byte;
+  int64_t bytes;
 };
 
-// The messages of a buffer whose segment for (peer, j) has counts[peer * n + j] rows. Both sides of
-// a message make the same choice: one a peer under `rank_major`, and none for an empty segment.
-std::vector<Span> spans_of(const int64_t* counts, int ranks, int64_t local_experts, bool by_expert,
-                           bool merge) {
-  std::vector<Span> spans;
-  int64_t next_row = 0;
+// Splits a buffer into messages, by its `counts` of rows: [ranks, local experts]. Sender and
+// receiver split alike: one message for each segment with rows, or with `merge` for each peer.
+std::vector<Message> messages_of(const std::vector<int64_t>& counts, int ranks, int64_t row_bytes,
+                                 bool by_expert, bool merge) {
+  const int64_t local_experts = std::ssize(counts) / ranks;
+  std::vector<Message> messages;
+  int64_t next_byte = 0;
   for (int64_t i = 0; i < ranks * local_experts; ++i) {
     const auto peer = static_cast<int>(by_expert ? i % ranks : i / local_experts);
     const int64_t rows = counts[peer * local_experts + (by_expert ? i / ranks : i % local_experts)];
-    if (merge && !spans.empty() && spans.back().peer == peer) {
-      spans.back().rows += rows;
+    if (merge && !messages.empty() && messages.back().peer == peer) {
+      messages.back().bytes += rows * row_bytes;
     } else if (rows > 0) {
-      spans.push_back({peer, next_row, rows});
+      messages.push_back({peer, next_byte, rows * row_bytes});
     }
-    next_row += rows;
+    next_byte += rows * row_bytes;
   }
-  return spans;
+  return messages;
 }
 
-class Exchange {
- public:
-  explicit Exchange(const moe_call& call)
-      : call_(call),
-        peers_(call),
-        gathers_only_(moe_input(&call, "y") != nullptr),
-        input_(*moe_input(&call, gathers_only_ ? "y" : "x")),
-        experts_(moe_input(&call, "local_count")->shape[0]),
-        row_bytes_(input_.shape[1] * (input_.dtype.bits / 8)),
-        workspace_(call.workspace),
-        counts_(workspace_.take<int64_t>(2 * experts_)),
-        is_packed_(input_.strides[0] == input_.shape[1] && input_.strides[1] == 1),
-        packed_(workspace_.take<char>(is_packed_ ? 0 : input_.shape[0] * row_bytes_)) {}
+void move_rows(const Peers& peers, const char* from, const std::vector<Message>& sent, char* to,
+               const std::vector<Message>& received) {
+  peers.in_group([&] {
+    for (const auto& [peer, first, bytes] : sent) peers.send(from + first, bytes, peer);
+    for (const auto& [peer, first, bytes] : received) peers.receive(to + first, bytes, peer);
+  });
+}
 
-  uint64_t workspace_bytes() const { return workspace_.used(); }
-
-  void run() const {
-    const char* rows = is_packed_ ? static_cast<const char*>(moe_data(&input_)) : packed_;
-    if (!is_packed_) launch_copy_rows(call_.stream, input_, nullptr, 1, packed_);
-    const std::vector<int64_t> counts = fetch_counts();
-    const bool rank_major = moe_is(&call_, "layout", "rank_major") != 0;
-    const int64_t local_experts = experts_ / call_.world_size;
-    const std::vector<Span> in_x =
-        spans_of(counts.data(), call_.world_size, local_experts, false, rank_major);
-    const std::vector<Span> in_y = spans_of(counts.data() + experts_, call_.world_size,
-                                            local_experts, !rank_major, rank_major);
-    if (!gathers_only_) {
-      char* y = output_data<char>(call_, "y");
-      move_rows(rows, in_x, y, in_y);
-      rows = y;
-    }
-    if (char* x = output_data<char>(call_, "x")) move_rows(rows, in_y, x, in_x);
-  }
-
- private:
-  void widen(const char* name, int64_t* to) const {
-    launch(call_.stream, {divide_up(experts_, kCountThreads), kCountThreads}, widen_counts,
-           view_of(moe_input(&call_, name)), experts_, to);
-  }
-
-  // local_count and then global_count. Message sizes are host arguments, so this has to wait.
-  std::vector<int64_t> fetch_counts() const {
-    int64_t* global =
-        gathers_only_ ? counts_ + experts_ : output_data<int64_t>(call_, "global_count");
-    widen("local_count", counts_);
-    if (gathers_only_) {
-      widen("global_count", global);
-    } else {
-      peers_.all_to_all(counts_, global, experts_ / call_.world_size);
-    }
-    // A copy to pageable memory blocks, past any deadline, until the stream's earlier work is done.
-    peers_.synchronize();
-    std::vector<int64_t> counts(2 * experts_);
-    check(runtime().copy_to_host(counts.data(), counts_, sizeof(int64_t) * experts_, call_.stream));
-    check(runtime().copy_to_host(counts.data() + experts_, global, sizeof(int64_t) * experts_,
-                                 call_.stream));
-    peers_.synchronize();
-    return counts;
-  }
-
-  void move_rows(const char* from, const std::vector<Span>& sent, char* to,
-                 const std::vector<Span>& received) const {
-    peers_.in_group([&] {
-      for (const Span& span : sent) {
-        peers_.send(from + span.first_row * row_bytes_, span.rows * row_bytes_, span.peer);
-      }
-      for (const Span& span : received) {
-        peers_.receive(to + span.first_row * row_bytes_, span.rows * row_bytes_, span.peer);
-      }
-    });
-  }
-
-  const moe_call& call_;
-  Peers peers_;
-  bool gathers_only_;
-  const moe_tensor& input_;
-  int64_t experts_;
-  int64_t row_bytes_;
-  Workspace workspace_;
-  int64_t* counts_;
-  bool is_packed_;
-  char* packed_;
+struct Counts {
+  std::vector<int64_t> local;
+  std::vector<int64_t> global;
 };
+
+// Message sizes are host arguments, so this has to wait. `scratch` has room for both counts.
+Counts fetch_counts(const moe_call& call, const View<Integers>& local_count,
+                    const View<Integers>& global_count, int64_t experts, int64_t* scratch) {
+  const Peers peers(call);
+  const LaunchConfig config = thread_per_item(experts, kCountThreads);
+  int64_t* global =
+      global_count.present ? scratch + experts : output_data<int64_t>(call, "global_count");
+  launch(call.stream, config, widen_counts, local_count, experts, scratch);
+  if (global_count.present) {
+    launch(call.stream, config, widen_counts, global_count, experts, global);
+  } else {
+    peers.all_to_all(scratch, global, experts / call.world_size);
+  }
+  // A copy to pageable memory would wait for the stream too, but for ever if a peer is lost.
+  peers.synchronize();
+  Counts host{std::vector<int64_t>(experts), std::vector<int64_t>(experts)};
+  check(runtime().copy_to_host(host.local.data(), scratch, sizeof(int64_t) * experts, call.stream));
+  check(runtime().copy_to_host(host.global.data(), global, sizeof(int64_t) * experts, call.stream));
+  peers.synchronize();
+  return host;
+}
+
+void run_exchange(const moe_call& call, Context& context) {
+  const bool scatters = moe_input(&call, "x") != nullptr;
+  const moe_tensor& input = *moe_input(&call, scatters ? "x" : "y");
+  const View<Integers> local_count = view_of<Integers>(call, "local_count");
+  const View<Integers> global_count = view_of<Integers>(call, "global_count");  // only to gather
+  const int64_t experts = moe_input(&call, "local_count")->shape[0];
+  const int64_t row_bytes = input.shape[1] * element_bytes(input);
+  const bool is_packed = input.strides[0] == input.shape[1] && input.strides[1] == 1;
+  auto* scratch = context.workspace<int64_t>(2 * experts);
+  char* packed = context.workspace<char>(is_packed ? 0 : input.shape[0] * row_bytes);
+  context.synchronizes = true;
+  if (context.preparing) return;
+
+  const char* rows = is_packed ? static_cast<const char*>(moe_data(&input)) : packed;
+  if (!is_packed) launch_copy_rows(call.stream, input, nullptr, 1, packed);
+  const Counts counts = fetch_counts(call, local_count, global_count, experts, scratch);
+  const bool rank_major = attribute_is(call, "layout", "rank_major");
+  const auto in_x = messages_of(counts.local, call.world_size, row_bytes, false, rank_major);
+  const auto in_y = messages_of(counts.global, call.world_size, row_bytes, !rank_major, rank_major);
+  if (scatters) {
+    char* y = output_data<char>(call, "y");
+    move_rows(Peers(call), rows, in_x, y, in_y);
+    rows = y;
+  }
+  if (char* x = output_data<char>(call, "x")) move_rows(Peers(call), rows, in_y, x, in_x);
+}
 
 }  // namespace
 
-int prepare_exchange(moe_call& call) {
-  call.workspace_bytes = Exchange(call).workspace_bytes();
-  call.synchronizes = 1;
-  return MOE_OK;
+Operations exchange_operations() {
+  return {{"global_scatter", run_exchange},
+          {"global_gather", run_exchange},
+          {"global_round_trip", run_exchange}};
 }
-
-void run_exchange(const moe_call& call) { Exchange(call).run(); }
 
 }  // namespace moe::kernels::MOE_BACKEND

@@ -7,8 +7,6 @@
 
 namespace moe::kernels::MOE_BACKEND {
 
-inline constexpr moe_dtype kInt32{MOE_INT, 32, 1};
-
 struct Scaler {
   enum class Kind : uint8_t { kStatic, kTorch, kDeepSpeed };
 
@@ -18,9 +16,9 @@ struct Scaler {
   float min_scale;
 
   float scale;
-  int patience;
-  int clean_steps = 0;
-  int applied_steps = 0;
+  int hysteresis_left;    // overflows until the scale is halved
+  int clean_steps = 0;    // since the last overflow
+  int applied_steps = 0;  // those not skipped
 
   __host__ __device__ void advance(bool overflow) {
     clean_steps = overflow ? 0 : clean_steps + 1;
@@ -28,22 +26,26 @@ struct Scaler {
     if (kind == Kind::kStatic) return;
     const int waited = clean_steps - (kind == Kind::kDeepSpeed ? 1 : 0);
     if (overflow) {
-      patience -= patience > 0 ? 1 : 0;
-      if (patience == 0) scale = fmaxf(scale / 2, min_scale);
+      hysteresis_left -= hysteresis_left > 0 ? 1 : 0;
+      if (hysteresis_left == 0) scale = fmaxf(scale / 2, min_scale);
     } else if (waited > 0 && waited % window == 0) {
-      patience = hysteresis;
+      hysteresis_left = hysteresis;
       if (scale <= FLT_MAX / 2) scale *= 2;
     }
   }
 };
 
 inline Scaler initial_scaler(const moe_call& call) {
-  return {choice<Scaler::Kind>(call, "scaler", {"static", "torch", "deepspeed"}),
-          small_integer(call, "window"),
-          small_integer(call, "hysteresis"),
-          single(call, "min_scale"),
-          single(call, "loss_scale"),
-          small_integer(call, "hysteresis")};
+  using Kind = Scaler::Kind;
+  return {
+      choice<Kind>(
+          call, "scaler",
+          {{"static", Kind::kStatic}, {"torch", Kind::kTorch}, {"deepspeed", Kind::kDeepSpeed}}),
+      attribute<int>(call, "window"),
+      attribute<int>(call, "hysteresis"),
+      attribute<float>(call, "min_scale"),
+      attribute<float>(call, "loss_scale"),
+      attribute<int>(call, "hysteresis")};
 }
 
 }  // namespace moe::kernels::MOE_BACKEND

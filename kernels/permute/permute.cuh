@@ -6,12 +6,12 @@
 namespace moe::kernels::MOE_BACKEND {
 
 struct Permute {
-  View ids;
-  View expert_map;
+  View<Integers> ids;
+  View<Integers> expert_map;
   RouteOrder order;
   int align;
   int64_t padding_value;
-  int32_t* local_experts;  // [routes]; null when the ids are that already
+  int32_t* local_experts;  // [routes]; null if `ids` can be used as it is
   int32_t* first_rows;     // [experts + 1]
 
   int32_t* route_of_row;
@@ -35,7 +35,7 @@ struct Permute {
   }
 };
 
-// A small batch is bound by launches, so one block makes all its maps.
+// A small batch's time goes to launching kernels, so one block makes all its maps.
 bool fits_in_block(const Permute& p);
 void launch_maps_in_block(void* stream, const Permute& p);
 

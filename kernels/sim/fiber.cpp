@@ -13,19 +13,19 @@ namespace {
 namespace context = boost::context::detail;
 
 constexpr size_t kStackBytes = size_t{256} << 10U;
-constexpr size_t kFenceBytes = size_t{64} << 10U;  // unmapped, so that an overflow is a fault
+constexpr size_t kGuardBytes = size_t{64} << 10U;  // unmapped, so that an overflow is a fault
 
 }  // namespace
 
 Fiber::Fiber(void (*entry)(), size_t ordinal) : entry_(entry), stack_bytes_(kStackBytes) {
-  void* mapping = mmap(nullptr, kFenceBytes + kStackBytes, PROT_READ | PROT_WRITE,
+  void* mapping = mmap(nullptr, kGuardBytes + kStackBytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
   if (mapping == MAP_FAILED) throw std::bad_alloc();
   mapping_ = mapping;
-  mprotect(mapping, kFenceBytes, PROT_NONE);
-  char* stack = static_cast<char*>(mapping) + kFenceBytes;
+  mprotect(mapping, kGuardBytes, PROT_NONE);
+  char* stack = static_cast<char*>(mapping) + kGuardBytes;
   stack_ = stack;
-  // Stacks that all started at one offset in a page would fight over a few cache sets.
+  // Stacks that all started at one offset in a page would all map to the same few cache sets.
   const size_t used = kStackBytes - ordinal % 64 * 448;
   context_ = context::make_fcontext(stack + used, used, [](context::transfer_t transfer) {
     const Handover handover = *static_cast<const Handover*>(transfer.data);
@@ -36,8 +36,8 @@ Fiber::Fiber(void (*entry)(), size_t ordinal) : entry_(entry), stack_bytes_(kSta
 
 Fiber::~Fiber() {
   if (mapping_ == nullptr) return;
-  set_forbidden(mapping_, kFenceBytes + kStackBytes, false);  // abandoned frames leave red zones
-  munmap(mapping_, kFenceBytes + kStackBytes);
+  set_forbidden(mapping_, kGuardBytes + kStackBytes, false);  // abandoned frames leave red zones
+  munmap(mapping_, kGuardBytes + kStackBytes);
 }
 
 void Fiber::arrive(void* previous_context, const Handover& handover) {

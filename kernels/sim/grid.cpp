@@ -50,11 +50,11 @@ class GridRunner {
     active = this;
     current = {{}, {}, shape_.block, shape_.grid, 0, shared_.data()};
     const uint64_t blocks = shape_.grid.count();
-    const Schedule::Walk walk = schedule_.walk(blocks);
-    block_ = walk.first;
+    const Schedule::BlockOrder order = schedule_.block_order(blocks);
+    block_ = order.first;
     for (uint64_t done = 0; done < blocks && error_.empty(); ++done) {
       run_block();
-      block_ = (block_ + walk.step) % blocks;
+      block_ = (block_ + order.step) % blocks;
     }
     if (!error_.empty()) fibers.clear();  // they stopped inside the kernel
     active = nullptr;
@@ -93,7 +93,7 @@ class GridRunner {
     yield();
   }
 
-  // The fiber is abandoned, so its frames must own nothing.
+  // The fiber never resumes and is not unwound, so whatever its frames own would leak.
   [[noreturn]] void fail(const char* what, Site site) {
     error_ += std::string(what) + " (thread " + std::to_string(running_) + " of block " +
               std::to_string(block_) + ", at " + to_string(site) + ")";

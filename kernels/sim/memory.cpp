@@ -13,8 +13,8 @@ namespace {
 
 constexpr size_t kAlignment = 256;
 constexpr size_t kGapBytes = 256;  // after each allocation, for ASan to guard
-constexpr size_t kMostAddressSpace = size_t{1} << 38U;
-constexpr size_t kReturnedFromBytes = size_t{32} << 20U;  // smaller blocks keep their pages
+constexpr size_t kMaxAddressSpace = size_t{1} << 38U;
+constexpr size_t kMinBytesToReturn = size_t{32} << 20U;  // to the system, when a block is freed
 
 size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
 
@@ -22,7 +22,7 @@ size_t page_bytes() { return static_cast<size_t>(getpagesize()); }
 
 }  // namespace
 
-DeviceMemory::DeviceMemory() : capacity_(kMostAddressSpace) {
+DeviceMemory::DeviceMemory() : capacity_(kMaxAddressSpace) {
   for (; capacity_ >= page_bytes(); capacity_ /= 8) {
     void* arena =
         mmap(nullptr, capacity_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -57,7 +57,7 @@ void DeviceMemory::release(void* memory) {
   const auto node = allocations_.extract(static_cast<std::byte*>(memory));
   if (!node) return;
   set_forbidden(memory, node.mapped(), true);
-  if (node.mapped() < kReturnedFromBytes) return;
+  if (node.mapped() < kMinBytesToReturn) return;
   const auto offset = static_cast<size_t>(node.key() - base_);
   const size_t first_page = round_up(offset, page_bytes());
   const size_t whole_pages = (offset + node.mapped() - first_page) / page_bytes() * page_bytes();

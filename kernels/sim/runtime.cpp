@@ -1,5 +1,3 @@
-#include "kernels/sim/runtime.hpp"
-
 #include <array>
 #include <chrono>
 #include <cstring>
@@ -7,6 +5,7 @@
 #include <list>
 #include <memory>
 
+#include "kernels/sim/grid.hpp"
 #include "kernels/sim/memory.hpp"
 #include "kernels/sim/sanitizer.hpp"
 
@@ -123,7 +122,8 @@ const char* launch_graph(void* graph, void* stream) {
   return device().status();
 }
 
-// A stream runs only once everything is enqueued, so it needs no delay to hide the host.
+// A simulated stream starts only when it is waited for, so the time to enqueue is never measured
+// and `delay` has nothing to do.
 const moe_timer kTimer{
     .struct_size = sizeof(moe_timer),
     .mark =
@@ -177,7 +177,7 @@ const moe_runtime& runtime() {
       .timer = &kTimer,
       .get_uuid = nullptr,
       .free_memory = nullptr,
-      // Like every stream here, it is held whenever nothing waits for it.
+      // No simulated stream runs until it is waited for, so holding one takes nothing more.
       .hold_default_stream = [](int) { return synchronize(nullptr); },
   };
   return table;
@@ -189,10 +189,6 @@ const char* enqueue_kernel(void* stream, const LaunchShape& shape, std::function
     // Seeded anew at each launch, so that a case runs alike whatever ran before it.
     device().error = run_grid(shape, Schedule(device().order, device().seed), body);
   });
-}
-
-void inject_error(void* stream, std::string error) {
-  enqueue(stream, [text = std::move(error)] { device().error = text; });
 }
 
 }  // namespace moe::sim

@@ -9,17 +9,12 @@
 
 namespace moe::sim {
 
-#ifdef __SANITIZE_ADDRESS__
-inline constexpr bool kUnderAddressSanitizer = true;
-#else
-inline constexpr bool kUnderAddressSanitizer = false;
-#endif
-
 // Under AddressSanitizer, makes any access to the range a reported error, or allows it again.
 inline void set_forbidden([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes,
                           [[maybe_unused]] bool forbidden) {
 #ifdef __SANITIZE_ADDRESS__
-  (forbidden ? __asan_poison_memory_region : __asan_unpoison_memory_region)(memory, bytes);
+  if (forbidden) return __asan_poison_memory_region(memory, bytes);
+  __asan_unpoison_memory_region(memory, bytes);
 #endif
 }
 

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <numeric>
 
 namespace moe::sim {
 
@@ -21,15 +22,21 @@ class Schedule {
     return (start + std::countr_zero(std::rotr(ready, start))) & 31;
   }
 
-  // Whether to leave a warp that could go on.
+  // Whether to switch away from a warp that could go on.
   bool preempts() { return order_ == Order::kRandom && next() >> 56U == 0; }
 
-  // Visits each of 0 to count - 1 once.
-  struct Walk {
+  // first, first + step, ... modulo the count: each block once.
+  struct BlockOrder {
     uint64_t first;
-    uint64_t step;  // modulo the count
+    uint64_t step;
   };
-  Walk walk(uint64_t count);
+  BlockOrder block_order(uint64_t count) {
+    if (order_ == Order::kForward) return {0, 1};
+    if (order_ == Order::kReversed) return {count - 1, count - 1};
+    BlockOrder blocks{(next() >> 16U) % count, (next() >> 16U) % count};
+    while (std::gcd(blocks.step, count) != 1) ++blocks.step;
+    return blocks;
+  }
 
  private:
   uint64_t next() { return state_ = state_ * 6364136223846793005U + 1442695040888963407U; }

@@ -1,11 +1,10 @@
 #include <gtest/gtest.h>
 
+#include <array>
 #include <numeric>
 
 #include "kernels/common/reduce.cuh"
 #include "kernels/common/view.cuh"
-#include "kernels/sim/runtime.hpp"
-#include "kernels/sim/sanitizer.hpp"
 
 namespace moe::kernels::simulated {
 namespace {
@@ -220,15 +219,17 @@ TEST(Simulator, AStreamDoesNotWaitForTheDefaultStream) {
   EXPECT_EQ(fifth(), 5);
 }
 
-TEST(Simulator, ErrorsAreSticky) {
-  const TestDevice device;
-  sim::inject_error(device.stream, "uncorrectable ECC error");
-  EXPECT_EQ(device.error_of(write_at, 0), "uncorrectable ECC error");
-  EXPECT_STREQ(runtime().fill(device.buffer, 0, 4, device.stream), "uncorrectable ECC error");
-}
-
 __global__ void load_misaligned(int* out) {
   out[0] = static_cast<int>(load_vector<uint4>(out + 1).x);
+}
+
+TEST(Simulator, ErrorsAreSticky) {
+  const TestDevice device;
+  const std::string error = device.error_of(load_misaligned);
+  ASSERT_NE(error, "");
+  EXPECT_THROW(device.error_of(write_at, 0), std::runtime_error);
+  EXPECT_EQ(device.synchronize(), error);
+  EXPECT_STREQ(runtime().fill(device.buffer, 0, 4, device.stream), error.c_str());
 }
 
 TEST(Simulator, EnforcesTheLimitsOfAGpu) {
@@ -260,7 +261,9 @@ TEST(SimulatorDeathTest, HostCodeCannotTouchDeviceMemory) {
 __global__ void overrun_shared(int*) { shared_memory<volatile int>()[thread_id() + 1] = 0; }
 
 TEST(SimulatorDeathTest, AddressSanitizerCatchesAnOutOfBoundsWrite) {
-  if (!sim::kUnderAddressSanitizer) GTEST_SKIP() << "runs in the build with MOE_SANITIZE";
+#ifndef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "runs in the build with MOE_SANITIZE";
+#endif
   EXPECT_DEATH(TestDevice().error_of(write_at, 1), "AddressSanitizer: use-after-poison");
   EXPECT_DEATH(TestDevice().error_of(overrun_shared), "AddressSanitizer: heap-buffer-overflow");
 }

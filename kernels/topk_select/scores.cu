@@ -1,5 +1,5 @@
 #include "kernels/common/warp_row.cuh"
-#include "kernels/topk_select/topk.cuh"
+#include "kernels/topk_select/topk_select.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
 namespace {
@@ -7,8 +7,7 @@ namespace {
 constexpr int kWideRowThreads = 256;
 
 template <class Row>
-__global__ void __launch_bounds__(kRowsPerBlock* kWarpSize)
-    scores_in_warp(const Topk p, float* scores) {
+__global__ void __launch_bounds__(kWarpRowThreads) scores_in_warp(const Topk p, float* scores) {
   const int64_t token = global_warp();
   if (token >= p.tokens) return;
   float values[Row::kValues];
@@ -21,7 +20,7 @@ __global__ void scores_in_block(const Topk p, float* scores) {
   const int64_t token = blockIdx.x;
   const Softmax softmax = p.softmax_in_block(token, shared_memory<float>());
   for (int e = thread_id(); e < p.experts; e += block_threads()) {
-    scores[token * p.experts + e] = p.score(p.z(token, e), softmax);
+    scores[token * p.experts + e] = p.score(p.logit(token, e), softmax);
   }
 }
 
@@ -29,12 +28,12 @@ __global__ void scores_in_block(const Topk p, float* scores) {
 
 void launch_scores(void* stream, const Topk& problem, float* scores) {
   if (problem.experts > kMaxWarpColumns) {
-    launch(stream, {problem.tokens, kWideRowThreads, kScratchBytes}, scores_in_block, problem,
-           scores);
-    return;
+    return launch(stream, {problem.tokens, kWideRowThreads, kScratchBytes}, scores_in_block,
+                  problem, scores);
   }
   with_warp_row(problem.logits, problem.experts, [&](auto row) {
-    launch(stream, warp_row_launch(problem.tokens), scores_in_warp<decltype(row)>, problem, scores);
+    launch(stream, warp_per_item(problem.tokens, kWarpRowThreads), scores_in_warp<decltype(row)>,
+           problem, scores);
   });
 }
 

@@ -1,5 +1,5 @@
 #include "kernels/common/block_sort.cuh"
-#include "kernels/topk_select/topk.cuh"
+#include "kernels/topk_select/topk_select.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
 namespace {
@@ -25,7 +25,7 @@ __global__ void topk_in_block(const Topk p) {
   auto* keys = reinterpret_cast<unsigned*>(sorted + sort_slots(p.experts));
 
   const Softmax softmax = p.softmax_in_block(token, sorted);
-  const auto score = [&](int expert) { return p.score(p.z(token, expert), softmax); };
+  const auto score = [&](int expert) { return p.score(p.logit(token, expert), softmax); };
   for (int e = thread_id(); e < p.experts; e += block_threads()) {
     keys[e] = to_ordered(score(e) + (p.bias.present ? load_real(p.bias, 0, e) : 0.0F));
   }

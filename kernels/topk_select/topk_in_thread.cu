@@ -1,17 +1,19 @@
 #include "kernels/common/thread_row.cuh"
-#include "kernels/topk_select/topk.cuh"
+#include "kernels/topk_select/topk_select.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
 namespace {
 
-__global__ void __launch_bounds__(kThreadRowsPerBlock, kLeastThreadRowBlocks)
+__global__ void __launch_bounds__(kThreadRowsPerBlock, kMinThreadRowBlocks)
     topk_in_thread(const Topk p) {
   const int64_t token = global_thread();
   if (token >= p.tokens) return;
 
   float scores[kMaxThreadColumns];
 #pragma unroll
-  for (int e = 0; e < kMaxThreadColumns; ++e) scores[e] = e < p.experts ? p.z(token, e) : -INFINITY;
+  for (int e = 0; e < kMaxThreadColumns; ++e) {
+    scores[e] = e < p.experts ? p.logit(token, e) : -INFINITY;
+  }
   const Softmax softmax = p.scoring == Scoring::kSoftmax ? thread_softmax(scores) : Softmax();
   unsigned keys[kMaxThreadColumns] = {};
 #pragma unroll
@@ -22,7 +24,7 @@ __global__ void __launch_bounds__(kThreadRowsPerBlock, kLeastThreadRowBlocks)
   }
 
   int slots[kMaxThreadColumns];
-  thread_places(keys, slots);
+  thread_ranks(keys, slots);
   float sum = 0;
 #pragma unroll
   for (int e = 0; e < kMaxThreadColumns; ++e) sum += slots[e] < p.k ? scores[e] : 0.0F;
@@ -36,12 +38,8 @@ __global__ void __launch_bounds__(kThreadRowsPerBlock, kLeastThreadRowBlocks)
 
 }  // namespace
 
-bool fits_in_thread(const Topk& problem) {
-  return suits_thread_rows(problem.tokens, problem.experts) && !problem.limits_groups();
-}
-
 void launch_topk_in_thread(void* stream, const Topk& problem) {
-  launch(stream, thread_row_launch(problem.tokens), topk_in_thread, problem);
+  launch(stream, thread_per_item(problem.tokens, kThreadRowsPerBlock), topk_in_thread, problem);
 }
 
 }  // namespace moe::kernels::MOE_BACKEND

@@ -1,20 +1,20 @@
 #include "kernels/common/warp_row.cuh"
-#include "kernels/topk_select/topk.cuh"
+#include "kernels/topk_select/topk_select.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
 namespace {
 
-// A bit for each of the best groups. A team of lanes scores each group from the row's keys.
+// Returns the best groups as a bit mask. A team of lanes scores each group from the row's keys.
 __device__ __forceinline__ unsigned choose_groups(const Topk& p, const float* keys) {
   const int group_size = p.experts / p.groups;
-  const int team = kWarpSize / power_of_two_from(p.groups);
+  const int team = kWarpSize / next_power_of_two(p.groups);
   const int group = lane_id() / team;
   TopTwo best;
   if (group < p.groups) {
     const int rotation = group * team % group_size;  // spreads the teams over the memory banks
     for (int i = lane_id() % team; i < group_size; i += team) {
-      const int place = i + rotation;
-      best.add(keys[group * group_size + (place < group_size ? place : place - group_size)]);
+      const int index = i + rotation;
+      best.add(keys[group * group_size + (index < group_size ? index : index - group_size)]);
     }
   }
   for (int step = team / 2; step > 0; step /= 2) {
@@ -44,7 +44,7 @@ __device__ __forceinline__ void exclude_other_groups(const Topk& p,
   Row::store(values, p.experts, staged);
   __syncwarp();
   const unsigned chosen = choose_groups(p, staged);
-  // A product in place of an integer division; the half keeps it exact up to 1024 experts.
+  // Multiplying is faster than an integer division. Adding 0.5 keeps it exact up to 1024 experts.
   const float groups_per_expert = static_cast<float>(p.groups) / static_cast<float>(p.experts);
 #pragma unroll
   for (int i = 0; i < Row::kValues; ++i) {
@@ -55,7 +55,7 @@ __device__ __forceinline__ void exclude_other_groups(const Topk& p,
 }
 
 template <class Row>
-__global__ void __launch_bounds__(kRowsPerBlock* kWarpSize) topk_in_warp(const Topk p) {
+__global__ void __launch_bounds__(kWarpRowThreads) topk_in_warp(const Topk p) {
   const int64_t token = global_warp();
   if (token >= p.tokens) return;
 
@@ -72,11 +72,12 @@ __global__ void __launch_bounds__(kRowsPerBlock* kWarpSize) topk_in_warp(const T
   if (p.limits_groups()) exclude_other_groups<Row>(p, values, keys);
   const Slot slot = Row::select(keys, p.k);
 
-  // With a bias, scoring the cached logit again is cheaper than keeping every score, and exact.
+  // The key includes the bias, and the weight must not. Scoring the chosen logit again gives the
+  // same bits, and is cheaper than keeping every score.
   const bool has_slot = lane_id() < p.k;
   float score = 0;
   if (has_slot) {
-    score = p.bias.present ? p.score(p.z(token, slot.column), softmax) : from_ordered(slot.key);
+    score = p.bias.present ? p.score(p.logit(token, slot.column), softmax) : from_ordered(slot.key);
   }
   const float sum = p.renormalize ? team_sum(score, team_for(p.k)) : 1.0F;
   if (has_slot) {
@@ -87,15 +88,10 @@ __global__ void __launch_bounds__(kRowsPerBlock* kWarpSize) topk_in_warp(const T
 
 }  // namespace
 
-bool fits_in_warp(const Topk& problem) {
-  return problem.experts <= kMaxWarpColumns && problem.k <= kWarpSize &&
-         (!problem.limits_groups() || problem.groups <= kWarpSize);
-}
-
 void launch_topk_in_warp(void* stream, const Topk& problem) {
-  LaunchConfig config = warp_row_launch(problem.tokens);
+  LaunchConfig config = warp_per_item(problem.tokens, kWarpRowThreads);
   if (problem.limits_groups()) {
-    config.shared_bytes = sizeof(float) * kRowsPerBlock * problem.experts;
+    config.shared_bytes = sizeof(float) * (kWarpRowThreads / kWarpSize) * problem.experts;
   }
   with_warp_row(problem.logits, problem.experts,
                 [&](auto row) { launch(stream, config, topk_in_warp<decltype(row)>, problem); });

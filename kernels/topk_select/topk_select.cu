@@ -1,54 +1,64 @@
+#include "kernels/topk_select/topk_select.cuh"
+
 #include "kernels/common/block_sort.cuh"
 #include "kernels/common/call.cuh"
-#include "kernels/operations.cuh"
-#include "kernels/topk_select/topk.cuh"
+#include "kernels/common/thread_row.cuh"
+#include "kernels/common/warp_row.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
 namespace {
 
-Topk read_problem(const moe_call& call) {
-  const moe_tensor* logits = moe_input(&call, "logits");
+Topk read_topk(const moe_call& call) {
+  const int64_t* shape = moe_input(&call, "logits")->shape;
   Topk p{};
-  p.logits = view_of(logits);
-  p.bias = view_of(moe_input(&call, "bias"));
-  p.tokens = logits->shape[0];
-  p.experts = static_cast<int>(logits->shape[1]);
-  p.k = small_integer(call, "k");
-  p.scoring = choice<Scoring>(call, "scoring", {"softmax", "sigmoid", "identity"});
-  p.softcap = single(call, "softcap");
-  p.renormalize = small_integer(call, "renormalize") != 0;
-  p.renormalize_eps = single(call, "renormalize_eps");
-  p.scale = single(call, "scale");
-  p.groups = small_integer(call, "groups");
+  p.logits = view_of<Floats>(call, "logits");
+  p.bias = view_of<Floats>(call, "bias");
+  p.tokens = shape[0];
+  p.experts = static_cast<int>(shape[1]);
+  p.k = attribute<int>(call, "k");
+  p.scoring = choice<Scoring>(call, "scoring",
+                              {{"softmax", Scoring::kSoftmax},
+                               {"sigmoid", Scoring::kSigmoid},
+                               {"identity", Scoring::kIdentity}});
+  p.softcap = attribute<float>(call, "softcap");
+  p.renormalize = attribute<bool>(call, "renormalize");
+  p.renormalize_eps = attribute<float>(call, "renormalize_eps");
+  p.scale = attribute<float>(call, "scale");
+  p.groups = attribute<int>(call, "groups");
   p.top_groups = static_cast<int>(moe_integer(&call, "top_groups", p.groups));
-  p.group_by_max = moe_is(&call, "group_score", "max") != 0;
+  p.group_by_max = attribute_is(call, "group_score", "max");
   p.ids = output_data<int32_t>(call, "ids");
   p.weights = output_data<float>(call, "weights");
   return p;
 }
 
-bool is_fused(const moe_call& call) { return small_integer(call, "fused") != 0; }
-
-}  // namespace
-
-int prepare_topk_select(moe_call& call) {
-  const Topk p = read_problem(call);
-  if (p.experts > kMaxBlockColumns) return moe_report(&call, MOE_DECLINED, "over 4096 experts");
-  call.workspace_bytes = is_fused(call) ? 0 : sizeof(float) * p.tokens * p.experts;
-  return MOE_OK;
+// Gives a row to the fewest threads that can hold it: a thread, a warp or a block.
+void launch_topk(void* stream, const Topk& p) {
+  const int groups = p.limits_groups() ? p.groups : 0;
+  if (suits_thread_rows(p.tokens, p.experts) && groups == 0) {
+    return launch_topk_in_thread(stream, p);
+  }
+  if (suits_warp_rows(p.experts, p.k) && groups <= kWarpSize) return launch_topk_in_warp(stream, p);
+  launch_topk_in_block(stream, p);
 }
 
-void run_topk_select(const moe_call& call) {
-  Topk p = read_problem(call);
-  if (!is_fused(call)) {
-    auto* scores = static_cast<float*>(call.workspace);
+void run_topk_select(const moe_call& call, Context& context) {
+  Topk p = read_topk(call);
+  if (p.experts > kMaxBlockColumns) throw Declined("over 4096 experts");
+  const bool fused = attribute<bool>(call, "fused");
+  auto* scores = context.workspace<float>(fused ? 0 : p.tokens * p.experts);
+  if (context.preparing) return;
+  if (!fused) {
     launch_scores(call.stream, p, scores);
-    p.logits = view_of(scores, p.experts);
+    p.logits = packed_view(scores, p.experts);
     p.scoring = Scoring::kIdentity;
     p.softcap = 0;
   }
-  if (fits_in_thread(p)) return launch_topk_in_thread(call.stream, p);
-  (fits_in_warp(p) ? launch_topk_in_warp : launch_topk_in_block)(call.stream, p);
+  launch_topk(call.stream, p);
 }
+
+}  // namespace
+
+Operations topk_select_operations() { return {{"topk_select", run_topk_select}}; }
 
 }  // namespace moe::kernels::MOE_BACKEND

@@ -4,56 +4,56 @@
 namespace moe::kernels::MOE_BACKEND {
 namespace {
 
-// Each rank's accumulator starts with its share of the old velocity, so that their sum is the new.
+// Each rank starts with 1 / ranks of the carried velocity, so their sum is the new velocity.
 __device__ __forceinline__ float added_to_velocity(const Training& t, int64_t i, float gradient) {
   const float before =
-      t.part > 0 ? t.accumulator.get(i) : t.carried_velocity(i) / static_cast<float>(t.ranks);
-  return before + gradient / t.current_scale() * (t.optimizer.fresh / t.divisor());
+      t.micro_step > 0 ? t.accumulator.get(i) : t.carried_velocity(i) / static_cast<float>(t.ranks);
+  return before + gradient / t.current_scale() * (t.optimizer.one_minus_beta1 / t.divisor());
 }
 
 __device__ __forceinline__ float accumulated(const Training& t, int64_t i, float gradient) {
   if (t.combined) return added_to_velocity(t, i, gradient);
-  const float before = t.part > 0 ? t.accumulator.get(i) : 0;
+  const float before = t.micro_step > 0 ? t.accumulator.get(i) : 0;
   if (!t.running_mean) return before + gradient;
-  const float share = 1 / static_cast<float>(t.part + 1);
+  const float share = 1 / static_cast<float>(t.micro_step + 1);
   const float mean = (1 - share) * before + share * gradient;
-  return t.part + 1 < t.accumulation ? mean : mean / static_cast<float>(t.ranks);
+  return t.micro_step + 1 < t.accumulation ? mean : mean / static_cast<float>(t.ranks);
 }
 
 __global__ void accumulate_gradient(const Training t) {
   const int64_t i = global_thread();
   if (i >= t.parameters()) return;
   float sum = 0;
-  for (int slice = 0; slice < (t.looped ? 1 : t.slices); ++slice) {
+  for (int slice = 0; slice < t.slices_at_once(); ++slice) {
     sum += t.partials[slice * t.parameters() + i];
   }
   if (t.gradient_precision.overflows(sum)) atomicOr(&t.overflows[t.step], 1);
   t.accumulator.set(i, accumulated(t, i, t.gradient_precision.round(sum)));
 }
 
-// Every rank holds the same sums by now, and so comes to the same flag.
+// Every rank holds the same sums by now, so all set the same overflow flag.
 __global__ void unscale_gradient(const Training t) {
   const float scale = t.current_scale();
-  const float parts = t.running_mean ? static_cast<float>(t.accumulation * t.ranks) : 1;
-  const float factor = parts / t.divisor();
+  const float micro_steps = t.running_mean ? static_cast<float>(t.accumulation * t.ranks) : 1;
+  const float factor = micro_steps / t.divisor();
   float squares = 0;
   for (int64_t i = global_thread(); i < t.parameters(); i += int64_t{gridDim.x} * blockDim.x) {
     const float sum = t.accumulator.get(i);
-    const float gradient =
-        t.combined ? (sum - t.carried_velocity(i)) / t.optimizer.fresh : sum * factor / scale;
+    const float gradient = t.combined ? (sum - t.carried_velocity(i)) / t.optimizer.one_minus_beta1
+                                      : sum * factor / scale;
     if (t.gradient_precision.overflows(gradient * scale)) atomicOr(&t.overflows[t.step], 1);
     t.unclipped_gradient[t.step * t.parameters() + i] = gradient;
     squares += gradient * gradient;
   }
   if (t.optimizer.clip_norm == 0) return;
   squares = block_sum(squares, shared_memory<float>());
-  if (thread_id() == 0) t.squares[blockIdx.x] = squares;
+  if (thread_id() == 0) t.squared_norms[blockIdx.x] = squares;
 }
 
 }  // namespace
 
 int norm_blocks(const Training& t) {
-  return static_cast<int>(std::min<int64_t>(parameter_launch(t).blocks, kMostNormBlocks));
+  return static_cast<int>(std::min<int64_t>(parameter_launch(t).blocks, kMaxNormBlocks));
 }
 
 void launch_accumulate(void* stream, const Training& t) {

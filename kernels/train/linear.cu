@@ -19,8 +19,8 @@ struct Product {
   __host__ __device__ int64_t tiles() const {
     return divide_up(rows, kTile) * divide_up(columns, kTile);
   }
-  LaunchConfig launch_config(int copies) const {
-    return {tiles() * copies, kTileThreads, sizeof(float) * 2 * kTileDepth * kTilePitch};
+  LaunchConfig launch_config(int products) const {
+    return {tiles() * products, kTileThreads, sizeof(float) * 2 * kTileDepth * kTilePitch};
   }
 };
 
@@ -71,7 +71,7 @@ __device__ __forceinline__ void multiply_tile(const Product& p, Left left, Right
 }
 
 __device__ __forceinline__ float load_input(const Training& t, int row, int column) {
-  const int64_t offset = t.x.offset(t.step, t.part, row / t.outputs, row % t.outputs);
+  const int64_t offset = t.x.offset(t.step, t.micro_step, row / t.outputs, row % t.outputs);
   return t.model.precision.round(load_real(t.x.view, offset, column));
 }
 
@@ -85,17 +85,17 @@ __global__ void __launch_bounds__(kTileThreads)
       });
 }
 
-// Side by side, each slice has a gradient of its own. In a loop, they add to one total.
+// Slices that run at once each write a gradient of their own. Looped ones add to one total.
 __global__ void __launch_bounds__(kTileThreads)
     compute_weight_gradient(const Training t, const Product p, int first_slice) {
-  const auto copy = static_cast<int>(blockIdx.x / p.tiles());
-  const float* logit_gradients = t.activations + int64_t{copy} * p.depth * t.classes;
-  const int first_row = (first_slice + copy) * p.depth;
+  const auto slice = static_cast<int>(blockIdx.x / p.tiles());
+  const float* logit_gradients = t.activations + int64_t{slice} * p.depth * t.classes;
+  const int first_row = (first_slice + slice) * p.depth;
   multiply_tile<false>(
       p, [&](int c, int row) { return logit_gradients[int64_t{row} * t.classes + c]; },
       [&](int k, int row) { return load_input(t, first_row + row, k); },
       [&](int c, int k, float sum) {
-        float& partial = t.partials[copy * t.parameters() + int64_t{c} * t.width + k];
+        float& partial = t.partials[slice * t.parameters() + int64_t{c} * t.width + k];
         partial = t.model.precision.round(sum) + (first_slice > 0 ? partial : 0);
       });
 }
@@ -103,14 +103,14 @@ __global__ void __launch_bounds__(kTileThreads)
 }  // namespace
 
 void launch_logits(void* stream, const Training& t, int first) {
-  const Product product{t.looped ? t.slice_rows() : t.rows(), t.classes, t.width};
+  const Product product{t.rows_at_once(), t.classes, t.width};
   launch(stream, product.launch_config(1), compute_logits, t, product, first * t.slice_rows());
 }
 
 void launch_weight_gradient(void* stream, const Training& t, int first) {
   const Product product{t.classes, t.width, t.slice_rows()};
-  launch(stream, product.launch_config(t.looped ? 1 : t.slices), compute_weight_gradient, t,
-         product, first);
+  launch(stream, product.launch_config(t.slices_at_once()), compute_weight_gradient, t, product,
+         first);
 }
 
 }  // namespace moe::kernels::MOE_BACKEND

@@ -18,41 +18,41 @@ __global__ void start_training(const Training t) {
 __device__ __forceinline__ float clip_factor(const Training& t, int partials) {
   if (t.optimizer.clip_norm == 0) return 1;
   float squares = 0;
-  for (int i = thread_id(); i < partials; i += block_threads()) squares += t.squares[i];
+  for (int i = thread_id(); i < partials; i += block_threads()) squares += t.squared_norms[i];
   const float norm = sqrtf(block_sum(squares, shared_memory<float>()));
   return fminf(1, t.optimizer.clip_norm / (norm + kNormEpsilon));
 }
 
 __device__ __forceinline__ void copy_state(const Training& t, int64_t i) {
-  const int64_t place = t.step * t.parameters() + i;
-  t.gradient[place] = 0;
-  t.weights[place] = t.master_weight(i);
-  t.velocity[place] = t.previous(t.velocity, i);
-  t.variance[place] = t.previous(t.variance, i);
+  const int64_t index = t.step * t.parameters() + i;
+  t.gradient[index] = 0;
+  t.weights[index] = t.master_weight(i);
+  t.velocity[index] = t.previous(t.velocity, i);
+  t.variance[index] = t.previous(t.variance, i);
 }
 
 // These two store the moments, and return what the learning rate multiplies.
 __device__ __forceinline__ float adam_change(const Training& t, int64_t i, float gradient) {
   const Optimizer& o = t.optimizer;
-  const int64_t place = t.step * t.parameters() + i;
-  float m = t.velocity[place] = o.momentum * t.previous(t.velocity, i) + o.fresh * gradient;
+  const int64_t index = t.step * t.parameters() + i;
+  float m = t.velocity[index] = o.beta1 * t.previous(t.velocity, i) + o.one_minus_beta1 * gradient;
   const float old_variance = o.beta2 > 0 ? t.previous(t.variance, i) : 0;  // it may be infinite
-  float v = t.variance[place] = o.beta2 * old_variance + o.fresh2 * gradient * gradient;
+  float v = t.variance[index] = o.beta2 * old_variance + o.one_minus_beta2 * gradient * gradient;
   if (o.bias_correction) {
     // 1 - beta^count, without its cancellation.
     const auto count = static_cast<float>(t.applied_steps() + 1);
-    m /= -expm1f(count * log1pf(-o.fresh));
-    v /= -expm1f(count * log1pf(-o.fresh2));
+    m /= -expm1f(count * log1pf(-o.one_minus_beta1));
+    v /= -expm1f(count * log1pf(-o.one_minus_beta2));
   }
   return m / (sqrtf(v) + o.eps) + o.weight_decay * t.master_weight(i);
 }
 
 __device__ __forceinline__ float sgd_change(const Training& t, int64_t i, float gradient,
                                             bool is_clipped) {
-  t.variance[t.step * t.parameters() + i] = 0;
-  return t.velocity[t.step * t.parameters() + i] =
-             t.combined && !is_clipped ? t.accumulator.get(i)
-                                       : t.carried_velocity(i) + t.optimizer.fresh * gradient;
+  const int64_t index = t.step * t.parameters() + i;
+  t.variance[index] = 0;
+  if (t.combined && !is_clipped) return t.velocity[index] = t.accumulator.get(i);
+  return t.velocity[index] = t.carried_velocity(i) + t.optimizer.one_minus_beta1 * gradient;
 }
 
 __global__ void update_weights(const Training t, int partials) {
@@ -60,11 +60,11 @@ __global__ void update_weights(const Training t, int partials) {
   const int64_t i = global_thread();
   if (i >= t.parameters()) return;
   if (t.overflows[t.step] != 0) return copy_state(t, i);
-  const int64_t place = t.step * t.parameters() + i;
-  const float gradient = t.gradient[place] = t.unclipped_gradient[place] * clip;
+  const int64_t index = t.step * t.parameters() + i;
+  const float gradient = t.gradient[index] = t.unclipped_gradient[index] * clip;
   const float change =
       t.optimizer.adam ? adam_change(t, i, gradient) : sgd_change(t, i, gradient, clip < 1);
-  t.model.set(i, t.weights[place] = t.master_weight(i) - t.optimizer.lr * change);
+  t.model.set(i, t.weights[index] = t.master_weight(i) - t.optimizer.lr * change);
 }
 
 __global__ void keep_state(const Training t) {

@@ -2,75 +2,72 @@
 #include "kernels/train/train.cuh"
 
 #include "kernels/common/peers.cuh"
-#include "kernels/operations.cuh"
 
 namespace moe::kernels::MOE_BACKEND {
 namespace {
 
-constexpr moe_dtype kFloat32{MOE_FLOAT, 32, 1};
-// Rows and counts are 32-bit, with room for a last warp's overshoot.
+// Row numbers and counts are 32-bit, and the last warp counts past the last row.
 constexpr int64_t kMaxRowsInStep = int64_t{1} << 25;
-// With more, too little of the gradient is left in a combined velocity to report it.
-constexpr double kMostCombinedDampening = 0.9;
+// A combined velocity holds (1 - dampening) * gradient. With more dampening than this, the gradient
+// cannot be recovered from it accurately enough.
+constexpr double kMaxCombinedDampening = 0.9;
 
-Samples samples_of(const moe_tensor& tensor) {
-  const int64_t* strides = tensor.strides;
-  return {{moe_data(&tensor), tensor.dtype, 1, strides[tensor.ndim - 1], true, false},
-          {strides[0], strides[1], strides[2], strides[3]}};
+template <class Types>
+Samples<Types> samples_of(const moe_call& call, const char* input) {
+  const int64_t* strides = moe_input(&call, input)->strides;
+  View<Types> view = view_of<Types>(call, input);
+  view.row_stride = 1;
+  return {view, {strides[0], strides[1], strides[2], strides[3]}};
 }
 
 Optimizer optimizer_of(const moe_call& call) {
-  const bool adam = moe_is(&call, "optimizer", "adam") != 0;
-  const auto complement = [&](const char* name) {
-    return static_cast<float>(1 - moe_real(&call, name, 0));
+  const bool adam = attribute_is(call, "optimizer", "adam");
+  const auto one_minus = [&](const char* name) {
+    return static_cast<float>(1 - attribute<double>(call, name));
   };
-  return {adam,
-          small_integer(call, "bias_correction") != 0,
-          single(call, "lr"),
-          single(call, adam ? "beta1" : "momentum"),
-          complement(adam ? "beta1" : "dampening"),
-          single(call, "beta2"),
-          complement("beta2"),
-          single(call, "eps"),
-          single(call, "weight_decay"),
-          single(call, "clip_norm")};
+  return {.adam = adam,
+          .bias_correction = attribute<bool>(call, "bias_correction"),
+          .lr = attribute<float>(call, "lr"),
+          .beta1 = attribute<float>(call, adam ? "beta1" : "momentum"),
+          .one_minus_beta1 = one_minus(adam ? "beta1" : "dampening"),
+          .beta2 = attribute<float>(call, "beta2"),
+          .one_minus_beta2 = one_minus("beta2"),
+          .eps = attribute<float>(call, "eps"),
+          .weight_decay = attribute<float>(call, "weight_decay"),
+          .clip_norm = attribute<float>(call, "clip_norm")};
 }
 
-Training describe_training(const moe_call& call) {
+Training read_training(const moe_call& call) {
   const moe_tensor& x = *moe_input(&call, "x");
   const moe_tensor& weight = *moe_input(&call, "weight");
-  const auto is = [&](const char* name, const char* value) {
-    return moe_is(&call, name, value) != 0;
-  };
   Training t{};
   t.steps = static_cast<int>(x.shape[0]);
   t.accumulation = static_cast<int>(x.shape[1]);
-  t.micro_batch = static_cast<int>(x.shape[2]);
+  t.micro_batch_size = static_cast<int>(x.shape[2]);
   t.outputs = static_cast<int>(x.shape[3]);
   t.classes = static_cast<int>(weight.shape[0]);
   t.width = static_cast<int>(weight.shape[1]);
   t.ranks = call.world_size;
-  t.slices = small_integer(call, "serialization");
-  t.mean = is("reduction", "mean");
-  t.looped = is("serialization_mode", "loop");
-  t.combined = is("momentum_storage", "combined");
+  t.slices = attribute<int>(call, "serialization");
+  t.mean = attribute_is(call, "reduction", "mean");
+  t.looped = attribute_is(call, "serialization_mode", "loop");
+  t.combined = attribute_is(call, "momentum_storage", "combined");
   // As in PopART, a combined velocity takes each gradient already divided.
-  t.running_mean = t.mean && !t.combined && is("mean_strategy", "running");
+  t.running_mean = t.mean && !t.combined && attribute_is(call, "mean_strategy", "running");
   t.optimizer = optimizer_of(call);
-  t.gradient_precision = {is("gradient_dtype", "f32")   ? kFloat32
-                          : is("gradient_dtype", "f16") ? moe_dtype{MOE_FLOAT, 16, 1}
-                                                        : moe_dtype{MOE_BFLOAT, 16, 1}};
-  t.model.precision = {weight.dtype.bits == 16 ? weight.dtype : kFloat32};
-  t.accumulator.precision = t.combined ? Precision{kFloat32} : t.gradient_precision;
-  t.first_weights = view_of(&weight);
-  t.x = samples_of(x);
-  t.labels = samples_of(*moe_input(&call, "labels"));
+  t.initial_weights = view_of<Floats>(call, "weight");
+  t.x = samples_of<Floats>(call, "x");
+  t.labels = samples_of<Integers>(call, "labels");
+  const char* gradient_dtype = moe_find_attribute(&call, "gradient_dtype")->text;
+  t.gradient_precision = Precision(find_dtype(gradient_dtype).value());
+  t.model.precision = Precision(dtype_of(weight) == DType::kF64 ? DType::kF32 : dtype_of(weight));
+  t.accumulator.precision = t.combined ? Precision(DType::kF32) : t.gradient_precision;
   t.host_scaler = initial_scaler(call);
   return t;
 }
 
-Training plan_training(const moe_call& call, Workspace& workspace) {
-  Training t = describe_training(call);
+Training plan_training(const moe_call& call, Context& context) {
+  Training t = read_training(call);
   t.losses = output_data<float>(call, "losses");
   t.scaled_loss = output_data<float>(call, "scaled_loss");
   t.probs = output_data<float>(call, "probs");
@@ -81,22 +78,22 @@ Training plan_training(const moe_call& call, Workspace& workspace) {
   t.variance = output_data<float>(call, "variance");
   t.skipped = output_data<uint8_t>(call, "skipped");
   t.scale = output_data<float>(call, "scale");
-  for (Stored* array : {&t.model, &t.accumulator}) {
-    array->data = workspace.take<char>(t.parameters() * (array->precision.dtype.bits / 8));
+  for (FloatArray* array : {&t.model, &t.accumulator}) {
+    array->data = context.workspace<char>(t.parameters() * (array->precision.format().bits / 8));
   }
-  t.counts = workspace.take<int32_t>(int64_t{t.steps} * t.outputs);
-  t.overflows = workspace.take<int32_t>(t.steps);
-  t.activations = workspace.take<float>(int64_t{t.looped ? t.slice_rows() : t.rows()} * t.classes);
-  t.sample_losses = workspace.take<float>(int64_t{t.accumulation} * t.rows());
-  t.partials = workspace.take<float>(t.parameters() * (t.looped ? 1 : t.slices));
-  t.squares = workspace.take<float>(norm_blocks(t));
-  if (moe_is(&call, "step_launch", "device") != 0) t.device_scaler = workspace.take<Scaler>(1);
+  t.counts = context.workspace<int32_t>(int64_t{t.steps} * t.outputs);
+  t.overflows = context.workspace<int32_t>(t.steps);
+  t.activations = context.workspace<float>(int64_t{t.rows_at_once()} * t.classes);
+  t.sample_losses = context.workspace<float>(int64_t{t.accumulation} * t.rows());
+  t.partials = context.workspace<float>(t.parameters() * t.slices_at_once());
+  t.squared_norms = context.workspace<float>(norm_blocks(t));
+  if (attribute_is(call, "step_launch", "device")) t.device_scaler = context.workspace<Scaler>(1);
   return t;
 }
 
 void enqueue_gradient(void* stream, const Peers& peers, Training t) {
-  for (t.part = 0; t.part < t.accumulation; ++t.part) {
-    for (int slice = 0; slice < (t.looped ? t.slices : 1); ++slice) {
+  for (t.micro_step = 0; t.micro_step < t.accumulation; ++t.micro_step) {
+    for (int slice = 0; slice < t.slices; slice += t.slices_at_once()) {
       launch_logits(stream, t, slice);
       launch_cross_entropy(stream, t, slice);
       launch_weight_gradient(stream, t, slice);
@@ -105,8 +102,9 @@ void enqueue_gradient(void* stream, const Peers& peers, Training t) {
   }
   launch_losses(stream, t);
   peers.in_group([&] {
-    peers.all_reduce(t.accumulator.data, t.parameters(), t.accumulator.precision.dtype, MOE_SUM);
-    peers.all_reduce(t.overflows + t.step, 1, kInt32, MOE_MAX);
+    peers.all_reduce(t.accumulator.data, t.parameters(), t.accumulator.precision.format().dtype,
+                     MOE_SUM);
+    peers.all_reduce(t.overflows + t.step, 1, DType::kI32, MOE_MAX);
   });
   launch_unscale(stream, t);
 }
@@ -114,48 +112,43 @@ void enqueue_gradient(void* stream, const Peers& peers, Training t) {
 // As DeepSpeed does it: the host waits for the flag, and then decides.
 void step_from_host(void* stream, const Peers& peers, Training& t) {
   int32_t overflow = 0;
-  // A copy to pageable memory blocks, past any deadline, until the stream's earlier work is done.
+  // A copy to pageable memory would wait for the stream too, but for ever if a peer is lost.
   peers.synchronize();
   check(runtime().copy_to_host(&overflow, t.overflows + t.step, sizeof(overflow), stream));
   peers.synchronize();
-  (overflow != 0 ? launch_keep_state : launch_update)(stream, t);
+  if (overflow != 0) {
+    launch_keep_state(stream, t);
+  } else {
+    launch_update(stream, t);
+  }
   t.host_scaler.advance(overflow != 0);
 }
 
-const char* why_training_is_declined(const moe_call& call) {
+void decline_unsupported(const moe_call& call) {
   const int64_t* x = moe_input(&call, "x")->shape;
   const int64_t largest = std::max({x[0], x[4], moe_input(&call, "weight")->shape[0]});
   if (largest > kMaxRowsInStep || x[1] * x[2] * x[3] > kMaxRowsInStep / call.world_size) {
-    return "more than 2^25 steps, classes, columns or rows in a step";
+    throw Declined("more than 2^25 steps, classes, columns or rows in a step");
   }
-  if (moe_is(&call, "momentum_storage", "combined") == 0) return nullptr;
-  if (moe_is(&call, "optimizer", "sgd") == 0) return "only sgd has a combined momentum storage";
-  const bool too_damped = moe_real(&call, "dampening", 0) > kMostCombinedDampening;
-  return too_damped ? "a combined momentum storage with a dampening above 0.9" : nullptr;
+  if (!attribute_is(call, "momentum_storage", "combined")) return;
+  if (!attribute_is(call, "optimizer", "sgd")) {
+    throw Declined("only sgd has a combined momentum storage");
+  }
+  if (attribute<double>(call, "dampening") > kMaxCombinedDampening) {
+    throw Declined("a combined momentum storage with a dampening above 0.9");
+  }
 }
 
-}  // namespace
-
-int prepare_train(moe_call& call) {
-  if (const char* reason = why_training_is_declined(call)) {
-    return moe_report(&call, MOE_DECLINED, reason);
-  }
-  for (size_t i = 0; i < call.output_count; ++i) call.outputs[i]->produced = 1;
-  Workspace workspace(nullptr);
-  plan_training(call, workspace);
-  call.workspace_bytes = workspace.used();
-  call.synchronizes = moe_is(&call, "step_launch", "host");
-  return MOE_OK;
-}
-
-void run_train(const moe_call& call) {
-  Workspace workspace(call.workspace);
-  Training t = plan_training(call, workspace);
+void run_train(const moe_call& call, Context& context) {
+  decline_unsupported(call);
+  Training t = plan_training(call, context);
+  context.synchronizes = attribute_is(call, "step_launch", "host");
+  if (context.preparing) return;
   const Peers peers(call);
   clear(call.stream, t.overflows, t.steps);
   launch_start(call.stream, t);
   launch_count_labels(call.stream, t);
-  peers.all_reduce(t.counts, int64_t{t.steps} * t.outputs, kInt32, MOE_SUM);
+  peers.all_reduce(t.counts, int64_t{t.steps} * t.outputs, DType::kI32, MOE_SUM);
   for (t.step = 0; t.step < t.steps; ++t.step) {
     enqueue_gradient(call.stream, peers, t);
     if (t.device_scaler != nullptr) {
@@ -166,5 +159,9 @@ void run_train(const moe_call& call) {
     launch_finish_step(call.stream, t);
   }
 }
+
+}  // namespace
+
+Operations train_operations() { return {{"train", run_train}}; }
 
 }  // namespace moe::kernels::MOE_BACKEND

@@ -7,44 +7,40 @@
 
 namespace moe::kernels::MOE_BACKEND {
 
-// A float format that is chosen at run time, and an array of it.
-struct Precision {
-  moe_dtype dtype;
+// The format of the model, or of its gradients.
+struct Precision : OneOf<float, __nv_bfloat16, __half> {
+  using OneOf::OneOf;
 
-  __host__ __device__ bool is_bfloat() const { return dtype.code == MOE_BFLOAT; }
   __device__ __forceinline__ float round(float value) const {
-    if (dtype.bits == 32) return value;
-    return is_bfloat() ? to_float(__float2bfloat16_rn(value)) : to_float(__float2half_rn(value));
+    return visit([&](auto type) { return static_cast<float>(decltype(type){value}); });
   }
   __device__ __forceinline__ bool overflows(float value) const {
     return !(fabsf(round(value)) <= FLT_MAX);
   }
 };
 
-struct Stored {
+struct FloatArray {
   void* data;
   Precision precision;
 
   __device__ __forceinline__ float get(int64_t i) const {
-    if (precision.dtype.bits == 32) return static_cast<const float*>(data)[i];
-    return precision.is_bfloat() ? to_float(static_cast<const __nv_bfloat16*>(data)[i])
-                                 : to_float(static_cast<const __half*>(data)[i]);
+    return precision.visit(
+        [&](auto type) -> float { return static_cast<decltype(type)*>(data)[i]; });
   }
   __device__ __forceinline__ void set(int64_t i, float value) const {
-    if (precision.dtype.bits == 32) return assign(static_cast<float*>(data)[i], value);
-    if (precision.is_bfloat()) return assign(static_cast<__nv_bfloat16*>(data)[i], value);
-    assign(static_cast<__half*>(data)[i], value);
+    precision.visit([&](auto type) { static_cast<decltype(type)*>(data)[i] = value; });
   }
 };
 
-// x or the labels, at any strides.
+// x or the labels, at any strides. The view's row stride is 1, so `offset` serves as its row.
+template <class Types>
 struct Samples {
-  View view;  // whose "row" is an offset in elements
+  View<Types> view;
   int64_t strides[4];
 
-  __device__ __forceinline__ int64_t offset(int64_t step, int64_t micro_batch, int sample,
+  __device__ __forceinline__ int64_t offset(int64_t step, int64_t micro_step, int sample,
                                             int output) const {
-    return step * strides[0] + micro_batch * strides[1] + sample * strides[2] + output * strides[3];
+    return step * strides[0] + micro_step * strides[1] + sample * strides[2] + output * strides[3];
   }
 };
 
@@ -52,10 +48,10 @@ struct Optimizer {
   bool adam;
   bool bias_correction;
   float lr;
-  float momentum;  // or beta1
-  float fresh;     // 1 - dampening, or 1 - beta1
+  float beta1;            // for SGD, the momentum
+  float one_minus_beta1;  // for SGD, 1 - dampening
   float beta2;
-  float fresh2;
+  float one_minus_beta2;  // subtracted in double, since beta2 may be very close to 1
   float eps;
   float weight_decay;
   float clip_norm;
@@ -64,13 +60,13 @@ struct Optimizer {
 // The whole problem. Kernels take it by value, with the step and micro-batch filled in.
 struct Training {
   int steps;
-  int accumulation;
-  int micro_batch;
+  int accumulation;  // micro-batches in a step
+  int micro_batch_size;
   int outputs;
   int classes;
   int width;
   int ranks;
-  int slices;
+  int slices;  // into which a micro-batch is split
   bool mean;
   bool running_mean;
   bool looped;    // slices run one after another, not side by side
@@ -78,9 +74,9 @@ struct Training {
   Optimizer optimizer;
   Precision gradient_precision;
 
-  View first_weights;
-  Samples x;
-  Samples labels;
+  View<Floats> initial_weights;
+  Samples<Floats> x;
+  Samples<Integers> labels;
 
   // Outputs
   float* losses;
@@ -95,23 +91,25 @@ struct Training {
   float* scale;
 
   // Workspace
-  Stored model;           // [classes, width]
-  Stored accumulator;     // [classes, width]
-  int32_t* counts;        // [steps, outputs], of the global batch
-  int32_t* overflows;     // [steps]
-  float* activations;     // [rows, classes]: logits, and then their gradients
-  float* sample_losses;   // [accumulation, micro_batch, outputs]
-  float* partials;        // [slices, classes, width], or one running total
-  float* squares;         // a block of the unscaling kernel each
-  Scaler* device_scaler;  // null when the host keeps it
+  FloatArray model;        // [classes, width]
+  FloatArray accumulator;  // [classes, width]
+  int32_t* counts;         // [steps, outputs], of the global batch
+  int32_t* overflows;      // [steps]
+  float* activations;      // [rows, classes]: logits, and then their gradients
+  float* sample_losses;    // [accumulation, micro_batch_size, outputs]
+  float* partials;         // [slices, classes, width], or one running total
+  float* squared_norms;    // one for each block of the unscaling kernel
+  Scaler* device_scaler;   // null when the host keeps it
 
   Scaler host_scaler;
   int step;
-  int part;  // which micro-batch
+  int micro_step;  // which micro-batch of the step
 
   __host__ __device__ int64_t parameters() const { return int64_t{classes} * width; }
-  __host__ __device__ int rows() const { return micro_batch * outputs; }
+  __host__ __device__ int rows() const { return micro_batch_size * outputs; }
   __host__ __device__ int slice_rows() const { return rows() / slices; }
+  __host__ __device__ int slices_at_once() const { return looped ? 1 : slices; }
+  __host__ __device__ int rows_at_once() const { return looped ? slice_rows() : rows(); }
 
   __device__ __forceinline__ float current_scale() const {
     return device_scaler != nullptr ? device_scaler->scale : host_scaler.scale;
@@ -119,38 +117,38 @@ struct Training {
   __device__ __forceinline__ int applied_steps() const {
     return device_scaler != nullptr ? device_scaler->applied_steps : host_scaler.applied_steps;
   }
-  __device__ __forceinline__ int label(int micro, int row) const {
-    return static_cast<int>(
-        load_integer(labels.view, labels.offset(step, micro, row / outputs, row % outputs), 0));
+  __device__ __forceinline__ int label(int micro_batch, int row) const {
+    const int64_t offset = labels.offset(step, micro_batch, row / outputs, row % outputs);
+    return static_cast<int>(load_integer(labels.view, offset, 0));
   }
 
-  // A mean is taken in two parts: each sample gets divisor / count, and the sum of all
-  // micro-batches is divided by this. It is their number, unless that would make a sample's factor
-  // exceed 1.
+  // A mean over `count` labels is taken in two steps: each sample's gradient is multiplied by
+  // divisor / count, and the sum of all micro-batches is divided by the divisor. That is the number
+  // of micro-batches on all ranks, or the smallest count if less, so that no factor exceeds 1.
   __device__ __forceinline__ float divisor() const {
-    int least = mean ? accumulation * ranks : 1;
+    int smallest = mean ? accumulation * ranks : 1;
     for (int output = 0; output < outputs; ++output) {
       const int count = counts[int64_t{step} * outputs + output];
-      if (count > 0) least = min(least, count);
+      if (count > 0) smallest = min(smallest, count);
     }
-    return static_cast<float>(least);
+    return static_cast<float>(smallest);
   }
 
   __device__ __forceinline__ float previous(const float* state, int64_t i) const {
     return step > 0 ? state[(step - 1) * parameters() + i] : 0;
   }
   __device__ __forceinline__ float master_weight(int64_t i) const {
-    return step > 0 ? previous(weights, i) : load_real(first_weights, i / width, i % width);
+    return step > 0 ? previous(weights, i) : load_real(initial_weights, i / width, i % width);
   }
   // What SGD's next velocity holds before any gradient.
   __device__ __forceinline__ float carried_velocity(int64_t i) const {
-    return optimizer.momentum * previous(velocity, i) +
-           optimizer.fresh * optimizer.weight_decay * master_weight(i);
+    return optimizer.beta1 * previous(velocity, i) +
+           optimizer.one_minus_beta1 * optimizer.weight_decay * master_weight(i);
   }
 };
 
 inline constexpr int kParameterThreads = 256;
-inline constexpr int kMostNormBlocks = 1024;
+inline constexpr int kMaxNormBlocks = 1024;
 
 inline LaunchConfig parameter_launch(const Training& t) {
   return {divide_up(t.parameters(), kParameterThreads),

@@ -7,7 +7,7 @@ from ._tensors import Bytes, to_tensors
 
 
 class Call:
-    """One rank's call. The core times it, and collects what it left."""
+    """One rank's call. The core times it, and collects its outputs."""
 
     def __init__(self, function: Function, task: _core.Task, framework: Framework) -> None:
         signature = Signature(function, task.operation)
@@ -16,7 +16,7 @@ class Call:
         self._function = function
         self._framework = framework
         self._inputs = {name: framework.stage(source) for name, source in task.inputs.items()}
-        self._arguments = {
+        self._arguments: dict[str, object] = {
             name: value for name, value in task.attributes.items() if signature.takes(name)
         }
         self._pass_inputs()

@@ -92,7 +92,10 @@ def cases(
     shard: str = "",
     seed: int = 0,
 ) -> list[Case]:
-    """The cases that the command line's options of these names select. None is an InputError."""
+    """The cases that the command line's options of these names select.
+
+    Raises InputError if there are none.
+    """
     suites = [name for given in _listed(suite) for name in given.split(",")]
     selected = _core.select(suites, level, _listed(filter), _listed(grid), shard)
     found = [Case(case.name, seed) for case in selected if operation in (None, case.operation)]

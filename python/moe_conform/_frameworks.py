@@ -2,7 +2,7 @@
 
 import importlib
 from types import ModuleType
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
@@ -13,17 +13,6 @@ from ._errors import InputError, MachineError, Unsupported
 from ._tensors import FRAMEWORK_DTYPES, Bytes, numpy_bytes, torch_bytes
 
 FrameworkName = Literal["torch", "numpy", "jax"]
-
-
-class Staged(Protocol):
-    """One input in a framework's memory."""
-
-    array: Any
-
-    def refill(self, source: _core.InputImage) -> None: ...
-
-    def bytes(self) -> Bytes:
-        """Of all its memory, gaps included."""
 
 
 def import_framework(name: str) -> ModuleType:
@@ -94,8 +83,13 @@ class TorchInput:
         return torch_bytes(self._memory.view(self._torch.uint8))
 
 
+# One input in a framework's memory. `array` is what a function is given, `refill` replaces its
+# values, and `bytes` reads all of its memory, gaps included.
+Staged = NumpyInput | JaxInput | TorchInput
+
+
 class Framework:
-    """Whose arrays a function takes, and on which device."""
+    """The framework whose arrays a function takes, and their device."""
 
     def __init__(self, name: str, device: Any = "cpu") -> None:
         if name not in ("torch", "numpy", "jax"):

@@ -1,4 +1,4 @@
-"""The GPU of an adapter's worker, through PyTorch. native/gpu_runtime.cpp calls it."""
+"""The GPU of an adapter's worker, through PyTorch. native/adapter_backend.cpp calls it."""
 
 import ctypes
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 from ._errors import MachineError
 from ._frameworks import import_framework
 
-# About a GPU's clock. A delay need only outlast the host.
-CYCLES_A_SECOND = 2e9
+# Roughly a GPU's clock rate. A delay need not be exact, only longer than the host takes to enqueue.
+CYCLES_PER_SECOND = 2e9
 
 
 def _driver_version() -> int:
@@ -95,7 +95,7 @@ class Gpu:
         return float(self._events[0].elapsed_time(self._events[1])) / 1000
 
     def delay(self, seconds: float) -> None:
-        self._torch.cuda._sleep(int(seconds * CYCLES_A_SECOND))
+        self._torch.cuda._sleep(int(seconds * CYCLES_PER_SECOND))
 
     def is_busy(self) -> bool:
         return not self._torch.cuda.current_stream().query()

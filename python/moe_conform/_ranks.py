@@ -72,7 +72,7 @@ class ProcessGroup:
         if self._gpu is not None and task.uses_nccl:
             # NCCL starts at the first collective, and `batch_isend_irecv` is undefined as the first
             # unless every rank calls it.
-            self.line_up()
+            self.barrier()
             self._gpu.synchronize()
 
     def lacks_gpu_support(self, error: BaseException) -> bool:
@@ -107,7 +107,7 @@ class ProcessGroup:
         share(f"{host} {own_port}")
         return store
 
-    def line_up(self) -> None:
+    def barrier(self) -> None:
         """Makes the ranks start a sample together. Under NCCL, the host does not wait."""
         if self._gpu is None or not self._uses_nccl:
             self._distributed.barrier()
@@ -115,7 +115,7 @@ class ProcessGroup:
             self._distributed.all_reduce(self._gpu.token)
 
     def finish(self) -> None:
-        """NCCL's ranks must leave together. Gloo's stay, as a peer may still be receiving."""
+        """Ends a case. NCCL's ranks leave together; Gloo's stay, as a peer may still receive."""
         if self._uses_nccl:
             self.leave()
 

@@ -79,7 +79,7 @@ class Adapter:
         self._framework = Framework(
             getattr(module, "ARRAYS", "torch"), self.gpu.device if self.gpu else "cpu"
         )
-        self._group = ProcessGroup(self.gpu)
+        self.group = ProcessGroup(self.gpu)
         self._needs_group = True  # for a trial of NCCL, which has no function
 
     def stage(self, task: _core.Task) -> Call:
@@ -95,22 +95,16 @@ class Adapter:
 
     def join(self, task: _core.Task, share: Callable[[str], str]) -> None:
         self.set_rank(task)
-        self._group.leave()
+        self.group.leave()
         if self._needs_group:
-            self._group.join(task, share)
-
-    def line_up(self) -> None:
-        self._group.line_up()
-
-    def finish(self) -> None:
-        self._group.finish()
+            self.group.join(task, share)
 
     def explain(self, error: BaseException) -> tuple[_core.Status, str]:
         if isinstance(error, Unsupported):
             return _core.Status.UNSUPPORTED, _as_text(str(error)) or "no reason given"
         if isinstance(error, MachineError):
             return _core.Status.SKIPPED, _as_text(str(error))
-        if self._group.lacks_gpu_support(error):
+        if self.group.lacks_gpu_support(error):
             return _core.Status.SKIPPED, f"{NEEDS_NCCL}: {_summary(error)}"
         if _is_out_of_memory(error):
             return _core.Status.SKIPPED, f"not enough memory: {_summary(error)}"

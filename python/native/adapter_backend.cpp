@@ -1,26 +1,92 @@
-#include "python/native/adapter_backend.hpp"
+#include <bit>
 
 #include "harness/core/errors.hpp"
 #include "harness/core/parallel.hpp"
+#include "harness/worker/backend.hpp"
+#include "harness/worker/communicator.hpp"
 #include "harness/worker/nccl_library.hpp"
 #include "harness/worker/sampler.hpp"
-#include "harness/worker/staged_carrier.hpp"
-#include "harness/worker/worker.hpp"
-#include "python/native/gpu_runtime.hpp"
-#include "python/native/python_call.hpp"
+#include "python/native/bridge.hpp"
 
 namespace moe::python {
 namespace {
 
-constexpr int64_t kLongestAddress = 512;
+nb::handle the_gpu;
+
+uintptr_t address(const void* memory) { return std::bit_cast<uintptr_t>(memory); }
+
+template <class... Arguments>
+const char* tell_gpu(const char* method, Arguments... arguments) {
+  the_gpu.attr(method)(arguments...);
+  return nullptr;
+}
+
+const char* open_gpu(const moe_runtime_options*, moe_device_info* info, void**) {
+  const auto number = [](const char* name) { return nb::cast<int64_t>(the_gpu.attr(name)); };
+  nb::cast<std::string>(the_gpu.attr("name")).copy(info->name, sizeof(info->name) - 1);
+  info->count = static_cast<int32_t>(number("count"));
+  info->compute_capability = static_cast<int32_t>(number("compute_capability"));
+  info->driver_version = static_cast<int32_t>(number("driver_version"));
+  info->runtime_version = static_cast<int32_t>(number("runtime_version"));
+  info->memory_bytes = number("memory_bytes");
+  info->cache_bytes = number("cache_bytes");
+  return nullptr;
+}
+
+// With no capture, the other calls on graphs are never made.
+const moe_timer kGpuTimer{
+    .struct_size = sizeof(moe_timer),
+    .mark = [](int which, void*) { return tell_gpu("mark", which); },
+    .elapsed = [](double* seconds) -> const char* {
+      *seconds = nb::cast<double>(the_gpu.attr("elapsed")());
+      return nullptr;
+    },
+    .delay = [](double seconds, void*) { return tell_gpu("delay", seconds); },
+    .launch_empty = [](void*) { return tell_gpu("delay", 0.0); },
+    .copy_on_device = [](void* to, const void* from, size_t,
+                         void*) { return tell_gpu("copy", address(to), address(from)); },
+    .begin_capture = [](void*) { return "a Python function's side effects cannot be replayed"; },
+    .end_capture = nullptr,
+    .launch_graph = nullptr,
+    .release_graph = nullptr,
+    .is_throttled = nullptr,
+    .count_work = nullptr,
+};
+
+// What timing needs of a GPU, through `Gpu` in _gpu.py, so that it takes no CUDA toolkit. A process
+// has one, and `gpu` must outlive its use. Its errors are Python's exceptions.
+const moe_runtime& gpu_runtime(nb::handle gpu) {
+  the_gpu = gpu;
+  static const moe_runtime table = [] {
+    moe_runtime calls{};
+    calls.struct_size = sizeof(calls);
+    calls.open = open_gpu;
+    calls.allocate = [](size_t bytes) {
+      return std::bit_cast<void*>(nb::cast<uintptr_t>(the_gpu.attr("allocate")(bytes)));
+    };
+    calls.release = [](void* memory) { tell_gpu("release", address(memory)); };
+    calls.fill = [](void* to, int byte, size_t, void*) {
+      return tell_gpu("fill", address(to), byte);
+    };
+    calls.synchronize = [](void*) { return tell_gpu("synchronize"); };
+    calls.is_busy = [](void*) { return nb::cast<bool>(the_gpu.attr("is_busy")()) ? 1 : 0; };
+    calls.timer = &kGpuTimer;
+    calls.get_uuid = [](int32_t device, char* text, size_t size) -> const char* {
+      nb::cast<std::string>(the_gpu.attr("uuid")(device)).copy(text, size);
+      return nullptr;
+    };
+    calls.free_memory = [] { return nb::cast<uint64_t>(the_gpu.attr("free_memory")()); };
+    return calls;
+  }();
+  return table;
+}
 
 // Every rank gets rank 0's text; the others give none.
-std::string share_text(const Device& device, const std::string& own) {
-  Tensor text(DType::kU8, {kLongestAddress});
-  own.copy(reinterpret_cast<char*>(text.bytes().data()), kLongestAddress - 1);
-  const Transfer sum{Transfer::Kind::kAllReduce, 0, text.size(), text.dtype(), MOE_SUM, text};
-  const TransferGroup shared = StagedCarrier(device, kSupervisor).exchange({sum});
-  return reinterpret_cast<const char*>(shared.front().payload.value().bytes().data());
+std::string share_text(const std::string& own) {
+  std::array<char, 512> text{};
+  own.copy(text.data(), text.size() - 1);
+  broadcast_from_rank_0(std::as_writable_bytes(std::span(text)));
+  return text.data();
 }
 
 Outcome guard_python(nb::handle adapter, const std::function<Outcome()>& step) {
@@ -30,56 +96,52 @@ Outcome guard_python(nb::handle adapter, const std::function<Outcome()>& step) {
     const auto [status, text] =
         nb::cast<std::pair<Status, std::string>>(adapter.attr("explain")(error.value()));
     return status == Status::kFail ? Outcome::failed("returned_error", text)
-                                   : Outcome::with_status(status, text);
+                                   : Outcome{status, text};
   }
 }
 
-void join_group(nb::handle adapter, const Device& device, const PythonTask& task) {
-  adapter.attr("join")(task, nb::cpp_function([&device](const std::string& own) {
-                         return share_text(device, own);
-                       }));
+void join_group(nb::handle adapter, const PythonTask& task) {
+  adapter.attr("join")(task, nb::cpp_function(share_text));
 }
 
 class AdapterTask : public StagedTask {
  public:
   AdapterTask(nb::handle adapter, const Device& device, Task task)
-      : adapter_(adapter), device_(device), task_(std::move(task)), sampler_(device) {}
+      : adapter_(adapter), task_(std::move(task)), sampler_(device) {}
 
   ~AdapterTask() override {
     try {
-      adapter_.attr("finish")();
+      adapter_.attr("group").attr("finish")();
     } catch (nb::python_error& error) {
       error.discard_as_unraisable("leaving the process group");
     }
   }
 
   Outcome prepare() override {
-    return guarded([&] {
+    return guard_python(adapter_, [&] {
       call_ = adapter_.attr("stage")(task_);
       return Outcome();
     });
   }
 
   Outcome run() override {
-    return mark_if_intact(guarded([&] { return run_once(); }));
+    return mark_if_reusable(guard_python(adapter_, [&] { return run_once(); }));
   }
 
   Outcome time(const RoundRequest& request) override {
-    return guarded([&] {
+    return guard_python(adapter_, [&] {
       join();
-      move_to_core(request.core + task_.task.rank);
+      move_to_core(request.core + task_.rank);
       const nb::object invoke = call_.attr("invoke");
       const nb::object wait = call_.attr("wait");
       Workload work{[&] { invoke(); }, [&] { wait(); }};
-      if (task_.task.world_size > 1) work.line_up = [&] { adapter_.attr("line_up")(); };
-      Outcome outcome;
-      outcome.timed = sampler_.run_round(work, request);
-      return outcome;
+      if (task_.world_size > 1) work.barrier = [&] { adapter_.attr("group").attr("barrier")(); };
+      return Outcome{.timed = sampler_.run_round(work, request)};
     });
   }
 
   Outcome rerun(Task fresh) override {
-    return mark_if_intact(guarded([&] {
+    return mark_if_reusable(guard_python(adapter_, [&] {
       task_ = PythonTask(std::move(fresh));
       call_.attr("refill")(task_);
       return run_once();
@@ -87,23 +149,22 @@ class AdapterTask : public StagedTask {
   }
 
  private:
-  // After an exception in one rank, the others may be anywhere.
-  Outcome mark_if_intact(Outcome outcome) const {
+  // After an exception in one rank, the others may still be inside a collective.
+  Outcome mark_if_reusable(Outcome outcome) const {
     // A collective that was left half done does no harm to Gloo's next group.
     const bool gave_up =
         outcome.status == Status::kUnsupported ||
-        (outcome.status == Status::kSkipped && task_.task.wiring.transport == Transport::kGloo);
-    outcome.intact = outcome.status != Status::kCrash &&
-                     (task_.task.world_size == 1 || outcome.finished() || gave_up);
+        (outcome.status == Status::kSkipped && task_.transport.kind == Transport::kGloo);
+    outcome.reusable = outcome.status != Status::kCrash &&
+                       (task_.world_size == 1 || outcome.finished() || gave_up);
     return outcome;
   }
 
-  // Ranks with a transport have met already. With none, a lone rank still gets a group of its own,
-  // and one of many is being asked whether it declines.
+  // Ranks with a transport are connected already. Without one, a case of one rank still gets a
+  // process group; and a rank of a larger case is being run alone, to see whether it declines.
   void join() {
-    const Task& task = task_.task;
-    if (std::exchange(joined_, true) || task.wiring.transport != Transport::kNone) return;
-    if (task.world_size == 1) return join_group(adapter_, device_, task_);
+    if (std::exchange(joined_, true) || task_.transport.kind != Transport::kNone) return;
+    if (task_.world_size == 1) return join_group(adapter_, task_);
     adapter_.attr("set_rank")(task_);
   }
 
@@ -114,12 +175,7 @@ class AdapterTask : public StagedTask {
     return collect(task_, call_);
   }
 
-  Outcome guarded(const std::function<Outcome()>& step) const {
-    return guard_python(adapter_, step);
-  }
-
   nb::handle adapter_;
-  const Device& device_;
   PythonTask task_;
   nb::object call_;
   Sampler sampler_;
@@ -152,7 +208,7 @@ class AdapterBackend : public Backend {
 
   Outcome connect(const Task& task) override {
     return guard_python(adapter_, [&] {
-      join_group(adapter_, device_, PythonTask(task));
+      join_group(adapter_, PythonTask(task));
       return Outcome();
     });
   }

@@ -1,16 +1,21 @@
 // moe_conform._core. _core.pyi declares it.
-#include "harness/cases/selection.hpp"
 #include "harness/cli/version.hpp"
 #include "harness/core/errors.hpp"
 #include "harness/core/text.hpp"
-#include "harness/report/console.hpp"
+#include "harness/grids/selection.hpp"
+#include "harness/render/render.hpp"
 #include "harness/supervisor/pipeline.hpp"
-#include "python/native/adapter_backend.hpp"
-#include "python/native/python_call.hpp"
+#include "python/native/bridge.hpp"
 #include "suites/catalog.hpp"
 
 namespace moe::python {
 namespace {
+
+nb::dict to_dict(const Settings& settings) {
+  nb::dict values;
+  for (const auto& [name, value] : settings) values[name.c_str()] = nb::cast(value);
+  return values;
+}
 
 Tensor make_tensor(const std::string& dtype, const Shape& shape, const Bytes& bytes) {
   Tensor tensor(parse_dtype(dtype), shape);
@@ -39,20 +44,20 @@ CaseResult check(const std::string& operation, const std::map<std::string, Value
   data.operation = operation;
   for (const auto& [name, value] : attributes) data.attributes.set(name, value);
   for (const Tensors& own : inputs) data.ranks.push_back({own, {}});
-  const Value ranks = ranks_field().accept(std::ssize(inputs));
+  const Value ranks = kRanks.accept(std::ssize(inputs));
   if (const Value* given = data.attributes.find("ranks");
-      given != nullptr && ranks_field().accept(*given) != ranks) {
+      given != nullptr && kRanks.accept(*given) != ranks) {
     bad_input("ranks is {}, but there are inputs for {}: give a list, with a dict for each rank",
               to_string(*given), inputs.size());
   }
   data.attributes.set("ranks", ranks);
   Job job;
-  job.blank.name = operation;
+  job.initial_result.name = operation;
   job.load = [&] { return data; };
   return judge_outputs(job, outputs);
 }
 
-// In this process, a rank after another. Python's exceptions pass through.
+// Runs the ranks one after another, in this process. Python's exceptions pass through.
 CaseResult run_here(const GridCase& grid_case, uint64_t seed, const nb::callable& start) {
   const auto execute = [&](const Operation& operation, const CaseData& data, Reuse) {
     GroupOutcome result;
@@ -70,7 +75,7 @@ CaseResult run_here(const GridCase& grid_case, uint64_t seed, const nb::callable
     if (result.outputs.size() < data.ranks.size()) result.outputs.clear();
     return result;
   };
-  // The function may be a closure that holds this case's answer.
+  // No second call: the function may be a closure that holds this case's answer.
   Job job = job_for(grid_case, seed);
   job.gets_second_call = false;
   return process(catalog(), job, execute);
@@ -116,17 +121,16 @@ void bind_tasks(nb::module_& module) {
       .def_prop_ro("strides", [](const InputImage& input) { return input.layout.strides; })
       .def_prop_ro("offset", [](const InputImage& input) { return input.layout.offset; });
   nb::class_<PythonTask>(module, "Task")
-      .def_ro("inputs", &PythonTask::inputs)
-      .def_prop_ro("operation", [](const PythonTask& own) { return own.task.operation; })
-      .def_prop_ro("attributes", [](const PythonTask& own) { return to_dict(own.task.attributes); })
-      .def_prop_ro("defaulted", [](const PythonTask& own) { return own.task.defaulted; })
-      .def_prop_ro("rank", [](const PythonTask& own) { return own.task.rank; })
-      .def_prop_ro("world_size", [](const PythonTask& own) { return own.task.world_size; })
-      .def_prop_ro(
-          "uses_nccl",
-          [](const PythonTask& own) { return own.task.wiring.transport == Transport::kNccl; })
-      .def_prop_ro("shares_gpu", [](const PythonTask& own) { return own.task.wiring.shares_gpu; })
-      .def_prop_ro("one_host", [](const PythonTask& own) { return own.task.wiring.one_host; });
+      .def_ro("inputs", &PythonTask::images)
+      .def_ro("operation", &PythonTask::operation)
+      .def_prop_ro("attributes", [](const PythonTask& own) { return to_dict(own.attributes); })
+      .def_ro("defaulted", &PythonTask::defaulted)
+      .def_ro("rank", &PythonTask::rank)
+      .def_ro("world_size", &PythonTask::world_size)
+      .def_prop_ro("uses_nccl",
+                   [](const PythonTask& own) { return own.transport.kind == Transport::kNccl; })
+      .def_prop_ro("shares_gpu", [](const PythonTask& own) { return own.transport.shares_gpu; })
+      .def_prop_ro("one_host", [](const PythonTask& own) { return own.transport.one_host; });
 }
 
 void bind_results(nb::module_& module) {
@@ -175,8 +179,9 @@ void bind_cases(nb::module_& module) {
   using Texts = std::vector<std::string>;
   module.def(
       "select", [](Texts suites, std::string level, Texts filters, Texts grids, std::string shard) {
-        return select_cases(catalog(), {std::move(suites), std::move(level), false, "",
-                                        std::move(filters), std::move(shard), std::move(grids)});
+        return select_cases(
+            catalog(), {std::move(suites), std::move(level), /*bench=*/false, /*bench_size=*/"",
+                        std::move(filters), std::move(shard), std::move(grids)});
       });
 }
 

@@ -1,6 +1,6 @@
 #include "reference/capacity_gate/capacity.hpp"
 
-#include "reference/bounds/bounds.hpp"
+#include "reference/bounds/rounding.hpp"
 
 namespace moe::reference {
 namespace {
@@ -13,7 +13,8 @@ std::vector<int64_t> ceilings(double factor, int64_t multiple, int64_t tokens, i
   const long double product = static_cast<long double>(factor) * multiple * tokens / divisor;
   const auto nearest = static_cast<int64_t>(std::round(product));
   const bool inexact = !is_exact_in_f32(factor) || !is_exact_in_f32(quotient);
-  if (inexact && std::abs(product - nearest) <= capacity_product_error() * product) {
+  // In f32, the factor, the quotient and two products are rounded.
+  if (inexact && std::abs(product - nearest) <= compounded(4, kUnit) * product) {
     return {nearest, nearest + 1};
   }
   return {static_cast<int64_t>(std::ceil(product))};

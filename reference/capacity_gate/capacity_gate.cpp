@@ -5,10 +5,6 @@ namespace {
 
 constexpr double kLeastKeptSum = 0x1p-23;
 
-Bounded hull(const Bounded& a, const Bounded& b) {
-  return {a.value, std::min(a.lo, b.lo), std::max(a.hi, b.hi)};
-}
-
 // The `count` largest, in descending order.
 std::vector<double> largest(const Row& values, size_t count) {
   std::vector<double> top(count);
@@ -18,42 +14,51 @@ std::vector<double> largest(const Row& values, size_t count) {
 
 }  // namespace
 
-GateRow::GateRow(const Arithmetic& arithmetic, Weighting weighting, Logits z,
-                 std::span<const int64_t> ids)
-    : arithmetic_(arithmetic),
+BoundedRow with_noise(BoundedRow logits, const Row& noise, double epsilon, const Format& compute) {
+  const Row term = 2 * epsilon * noise;
+  const double offset = 1 - epsilon;
+  // Two additions in either order, and the roundings of epsilon, the noise and their product.
+  const Row size = 2 * logits.exact.abs() + 3 * std::abs(offset) + epsilon + 5 * term.abs();
+  return std::move(logits) +
+         BoundedRow::around(offset + term, compute.unit * size + compute.underflow);
+}
+
+GateRow::GateRow(Weighting weighting, BoundedRow z, std::span<const int64_t> ids,
+                 const Format& compute)
+    : compute_(compute),
       weighting_(weighting),
       z_(std::move(z)),
       ids_(ids),
-      scores_(arithmetic.softmax(z_)) {
-  find_contenders();
+      scores_(softmax(z_, compute)) {
+  find_candidates();
   if (weighting == Weighting::kSelectedSoftmax || weighting == Weighting::kKeptSoftmax) {
     bound_slots();
   }
 }
 
-void GateRow::find_contenders() {
+void GateRow::find_candidates() {
   const std::vector<double> lo = largest(scores_.relative.lo, ids_.size());
   const std::vector<double> hi = largest(scores_.relative.hi, ids_.size());
   for (size_t slot = 0; slot < ids_.size(); ++slot) {
-    slot_orders_.push_back(Bounded{lo[slot], lo[slot], hi[slot]}.widened(0, scores_.underflow));
+    slot_ranges_.push_back(widened(Bounded{lo[slot], lo[slot], hi[slot]}, 0, scores_.underflow));
   }
-  for (int64_t expert = 0; expert < z_.value.size(); ++expert) {
-    if (order(expert).hi >= slot_orders_.back().lo) contenders_.push_back(expert);
+  for (int64_t expert = 0; expert < z_.exact.size(); ++expert) {
+    if (comparable(expert).hi >= slot_ranges_.back().lo) candidates_.push_back(expert);
   }
   const auto least = [&](int64_t expert) { return scores_.relative.lo[expert]; };
-  // A row of ties makes every expert a contender, and they are then in order already.
-  if (!std::ranges::is_sorted(contenders_, std::greater(), least)) {
-    std::ranges::stable_sort(contenders_, std::greater(), least);
+  // A row of ties makes every expert a candidate, and they are then in order already.
+  if (!std::ranges::is_sorted(candidates_, std::greater(), least)) {
+    std::ranges::stable_sort(candidates_, std::greater(), least);
   }
 }
 
 bool GateRow::may_fill(int64_t expert, size_t slot) const {
-  const Bounded own = order(expert);
-  return own.hi >= slot_orders_[slot].lo && own.lo <= slot_orders_[slot].hi;
+  const Bounded own = comparable(expert);
+  return own.hi >= slot_ranges_[slot].lo && own.lo <= slot_ranges_[slot].hi;
 }
 
 void GateRow::bound_slots() {
-  std::vector<bool> shown(z_.value.size());
+  std::vector<bool> shown(z_.exact.size());
   for (const int64_t expert : ids_) {
     if (expert >= 0) shown[expert] = true;
   }
@@ -62,8 +67,8 @@ void GateRow::bound_slots() {
     if (ids_[slot] >= 0) {
       parts[slot] = part(ids_[slot]);
     } else if (weighting_ == Weighting::kSelectedSoftmax) {
-      parts[slot] = {part(contenders_[slot]).value, kInfinity, 0};
-      for (const int64_t expert : contenders_) {
+      parts[slot] = {part(candidates_[slot]).exact, kInfinity, 0};
+      for (const int64_t expert : candidates_) {
         if (!shown[expert] && may_fill(expert, slot)) parts[slot] = hull(parts[slot], part(expert));
       }
     }
@@ -72,49 +77,46 @@ void GateRow::bound_slots() {
 }
 
 Bounded GateRow::score(int64_t expert) const {
-  return weighting_ == Weighting::kLogit ? arithmetic_.format().overflowing(z_[expert])
-                                         : scores_.full[expert];
+  return weighting_ == Weighting::kLogit ? overflowing(z_[expert], compute_) : scores_.full[expert];
 }
 
 Bounded GateRow::weight(size_t slot) const {
   const int64_t expert = ids_[slot];
   if (rests_.empty()) return score(expert);
   const Bounded share =
-      arithmetic_.share(part(expert), rests_[slot], static_cast<double>(ids_.size()));
+      normalized(part(expert), rests_[slot], static_cast<double>(ids_.size()), compute_);
   if (weighting_ == Weighting::kSelectedSoftmax) return share;
   // p / max(sum, floor) is the lesser of p / sum and p / floor.
-  const Bounded floored =
-      score(expert).widened(arithmetic_.division_error(), 0) * (1 / kLeastKeptSum);
-  return {std::min(share.value, floored.value), std::min(share.lo, floored.lo),
-          std::min(share.hi, floored.hi)};
+  const Bounded floored = widened(score(expert), division_error(compute_), 0) * (1 / kLeastKeptSum);
+  return minimum(share, floored);
 }
 
-Bounded GateRow::merit(size_t slot) const {
+Bounded GateRow::priority(size_t slot) const {
   return weighting_ == Weighting::kKeptSoftmax ? score(ids_[slot]) : weight(slot);
 }
 
-Bounded GateRow::hidden_merit(int64_t expert) const {
+Bounded GateRow::priority_if_dropped(int64_t expert) const {
   if (weighting_ != Weighting::kSelectedSoftmax) return score(expert);
   Bounded rest{1, kInfinity, 0};
   for (size_t slot = 0; slot < ids_.size(); ++slot) {
     if (ids_[slot] < 0 && may_fill(expert, slot)) rest = hull(rests_[slot], rest);
   }
-  return arithmetic_.share(part(expert), rest, static_cast<double>(ids_.size()));
+  return normalized(part(expert), rest, static_cast<double>(ids_.size()), compute_);
 }
 
-Bounded AuxLossTerms::loss(const Arithmetic& arithmetic, const Bounded& weighted_sum) const {
+Bounded AuxLossTerms::loss(const Bounded& weighted_sum, const Format& compute) const {
   const auto rows = static_cast<double>(kind == AuxLoss::kKept ? kept_routes : real_tokens);
   const double scale = static_cast<double>(experts) /
                        static_cast<double>(kind == AuxLoss::kAllRoutes ? k : 1) / (rows * rows);
   // A sum over tokens within one over experts, or the other way round.
   const Bounded over_tokens =
-      weighted_sum.widened(arithmetic.sum_error(static_cast<double>(real_tokens)), 0);
-  return arithmetic.scaled_sum(over_tokens, static_cast<double>(experts), scale);
+      widened(weighted_sum, sum_error(static_cast<double>(real_tokens), compute), 0);
+  return scaled_sum(over_tokens, static_cast<double>(experts), scale, compute);
 }
 
-Bounded z_loss(const Arithmetic& arithmetic, const Bounded& sum_of_squares, int64_t real_tokens) {
+Bounded z_loss(const Bounded& sum_of_squares, int64_t real_tokens, const Format& compute) {
   const auto tokens = static_cast<double>(real_tokens);
-  return arithmetic.scaled_sum(sum_of_squares, tokens, 1 / tokens);
+  return scaled_sum(sum_of_squares, tokens, 1 / tokens, compute);
 }
 
 }  // namespace moe::reference

@@ -3,23 +3,26 @@
 #include <span>
 #include <vector>
 
-#include "reference/bounds/bounds.hpp"
+#include "reference/bounds/scores.hpp"
 
 namespace moe::reference {
 
 enum class Weighting : uint8_t { kLogit, kSoftmax, kSelectedSoftmax, kKeptSoftmax };
 enum class AuxLoss : uint8_t { kAllRoutes, kFirstChoice, kKept };
 
+// logits + 1 - epsilon + 2 * epsilon * noise
+BoundedRow with_noise(BoundedRow logits, const Row& noise, double epsilon, const Format& compute);
+
 // One real token of `capacity_gate`.
 class GateRow {
  public:
   // `ids` is the token's row of the output, with -1 for a dropped route; the others are in range.
-  GateRow(const Arithmetic& arithmetic, Weighting weighting, Logits z,
-          std::span<const int64_t> ids);
+  GateRow(Weighting weighting, BoundedRow z, std::span<const int64_t> ids, const Format& compute);
 
-  // The experts that rounding could put among the k best, by descending `order(e).lo`.
-  const std::vector<int64_t>& contenders() const { return contenders_; }
-  Bounded order(int64_t expert) const { return scores_.comparable(expert); }
+  // The experts that rounding could put among the k best, by descending `comparable(e).lo`.
+  const std::vector<int64_t>& candidates() const { return candidates_; }
+  // Its probability, for comparing with the others'.
+  Bounded comparable(int64_t expert) const { return scores_.comparable(expert); }
 
   Bounded score(int64_t expert) const;  // its entry in `scores`
   const BoundedRow& probabilities() const { return scores_.full; }
@@ -28,24 +31,24 @@ class GateRow {
   // The weight of the route that `slot` shows.
   Bounded weight(size_t slot) const;
 
-  // What the draw and the policy `weight` compare, for the route in `slot` or for a contender
+  // What the draw and the policy `weight` compare, for the route in `slot` or for a candidate
   // that a dropped slot may hide. Under `kept_softmax` that is p.
-  Bounded merit(size_t slot) const;
-  Bounded hidden_merit(int64_t expert) const;
+  Bounded priority(size_t slot) const;
+  Bounded priority_if_dropped(int64_t expert) const;
 
  private:
-  void find_contenders();
+  void find_candidates();
   void bound_slots();
-  Bounded part(int64_t expert) const { return order(expert).at_least(0); }
+  Bounded part(int64_t expert) const { return nonnegative(comparable(expert)); }
   bool may_fill(int64_t expert, size_t slot) const;
 
-  const Arithmetic& arithmetic_;
+  const Format& compute_;
   Weighting weighting_;
-  Logits z_;
+  BoundedRow z_;
   std::span<const int64_t> ids_;
   Scores scores_;
-  std::vector<int64_t> contenders_;
-  std::vector<Bounded> slot_orders_;  // the range of each slot's value, whoever fills it
+  std::vector<int64_t> candidates_;
+  std::vector<Bounded> slot_ranges_;  // the range of each slot's value, whoever fills it
   std::vector<Bounded> rests_;        // for each slot, the sum over the others that normalise it
 };
 
@@ -57,11 +60,13 @@ struct AuxLossTerms {
   int64_t k;
   int64_t kept_routes;
 
-  bool is_free() const { return real_tokens == 0 || (kind == AuxLoss::kKept && kept_routes == 0); }
-  Bounded loss(const Arithmetic& arithmetic, const Bounded& weighted_sum) const;
+  bool is_unspecified() const {
+    return real_tokens == 0 || (kind == AuxLoss::kKept && kept_routes == 0);
+  }
+  Bounded loss(const Bounded& weighted_sum, const Format& compute) const;
 };
 
 // From the sum over real tokens of logsumexp squared.
-Bounded z_loss(const Arithmetic& arithmetic, const Bounded& sum_of_squares, int64_t real_tokens);
+Bounded z_loss(const Bounded& sum_of_squares, int64_t real_tokens, const Format& compute);
 
 }  // namespace moe::reference

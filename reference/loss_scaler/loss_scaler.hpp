@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "reference/bounds/interval.hpp"
+#include "reference/bounds/bounded.hpp"
 
 namespace moe::reference {
 

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "reference/bounds/bounds.hpp"
+#include "reference/bounds/scores.hpp"
 
 namespace moe::reference {
 
@@ -19,55 +19,24 @@ struct TopkRules {
   double renormalize_eps = 0;
 };
 
-double sum_of_top_two(const Eigen::Ref<const Row>& keys);
+// The largest of a group's keys, or the sum of its two largest.
+double group_score(const TopkRules& rules, const Eigen::Ref<const Row>& keys);
 
-// The weights of chosen experts, before they are stored in the output's dtype.
-class TopkWeights {
- public:
-  TopkWeights(const Arithmetic& arithmetic, const TopkRules& rules, const Scores& scores,
-              const Row& bias)
-      : arithmetic_(arithmetic), rules_(rules), scores_(scores), bias_(bias) {}
-
-  std::vector<Bounded> of(std::span<const int64_t> chosen) const;
-
- private:
-  // For each slot, what its score may gain or lose by being recovered as key - bias.
-  std::vector<double> recovery_errors(std::span<const int64_t> chosen) const;
-  std::vector<Bounded> renormalized(std::span<const int64_t> chosen,
-                                    const std::vector<double>& recovery) const;
-  // sum / (sum + renormalize_eps)
-  Bounded epsilon_factor(const Bounded& sum) const;
-  double most_of_tiny_sum(std::span<const int64_t> chosen, const std::vector<double>& recovery,
-                          size_t slot) const;
-
-  const Arithmetic& arithmetic_;
-  const TopkRules& rules_;
-  const Scores& scores_;
-  const Row& bias_;
-};
+// The weights of the chosen experts, before they are stored in the output's dtype.
+std::vector<Bounded> topk_weights(const TopkRules& rules, const Scores& scores, const Row& bias,
+                                  std::span<const int64_t> chosen, const Format& compute);
 
 // One token of `topk_select`.
-class TopkRow {
- public:
-  // Whether any different ids and any weights are legal for these logits.
-  static bool is_free(const Arithmetic& arithmetic, const TopkRules& rules, const Row& logits);
+struct TopkRow {
+  // Whether the contract admits any different ids and any weights for these logits.
+  static bool is_unspecified(const TopkRules& rules, const Row& logits, const Format& compute);
 
-  // `bias` is all zeros when there is none. It, the rules and the arithmetic must outlive the row.
-  TopkRow(const Arithmetic& arithmetic, const TopkRules& rules, const Row& logits, const Row& bias);
+  // `bias` is all zeros when there is none.
+  TopkRow(const TopkRules& rules, const Row& logits, const Row& bias, const Format& compute);
 
-  const BoundedRow& keys() const { return keys_; }
-  std::vector<Bounded> group_scores() const;
-
-  std::vector<Bounded> weights(std::span<const int64_t> chosen) const {
-    return TopkWeights(arithmetic_, rules_, scores_, bias_).of(chosen);
-  }
-
- private:
-  const Arithmetic& arithmetic_;
-  const TopkRules& rules_;
-  const Row& bias_;
-  Scores scores_;
-  BoundedRow keys_;
+  Scores scores;
+  BoundedRow keys;                    // what the choice compares: score + bias
+  std::vector<Bounded> group_scores;  // empty for one group
 };
 
 }  // namespace moe::reference

@@ -1,15 +1,13 @@
 // Clipping, SGD and Adam, one element at a time.
 #pragma once
 
-#include <vector>
-
-#include "reference/train/training_bounds.hpp"
+#include "reference/bounds/rounding.hpp"
 
 namespace moe::reference {
 
 // The gradient times min(1, clip_norm / (its norm + 1e-6)); as it is if `clip_norm` is 0.
-std::vector<Bounded> clipped(std::vector<Bounded> gradient, double clip_norm,
-                             double factor_error = 0);
+// The factor may be found in the gradient's format.
+BoundedMatrix clipped(BoundedMatrix gradient, double clip_norm, const Format& format);
 
 // One weight and its moments. `velocity` is Adam's m.
 struct Parameter {
@@ -35,7 +33,7 @@ struct Optimizer {
                  double velocity_error = 0) const;
 
   // The magnitude of what SGD's velocity holds before any gradient is added; 0 under Adam.
-  double carried(const Parameter& before) const;
+  double prior_velocity(const Parameter& before) const;
 };
 
 }  // namespace moe::reference

@@ -12,11 +12,6 @@ namespace {
 
 const Bounded kNoScale = Bounded::exactly(1);
 
-TrainingArithmetic training_in(const char* model, const char* gradient,
-                               const Summation& summation) {
-  return {Format::named(model), Format::named(gradient), summation};
-}
-
 // On a grid of 2^-10, so that f32 holds each value and its neighbours.
 Matrix coarse_random(std::mt19937& random, int rows, int columns) {
   return Matrix::NullaryExpr(rows, columns,
@@ -25,7 +20,7 @@ Matrix coarse_random(std::mt19937& random, int rows, int columns) {
 
 TEST(Train, TheGradientMatchesFiniteDifferences) {
   std::mt19937 random(7);
-  const TrainingArithmetic arithmetic = training_in("f32", "f32", {3, 5});
+  const Summation summation{kF32Format, kF32Format, 3, 5};
   const Matrix master = coarse_random(random, 4, 6);
   const Batch batch{
       coarse_random(random, 15, 6),
@@ -36,16 +31,16 @@ TEST(Train, TheGradientMatchesFiniteDifferences) {
     const auto objective = [&](Eigen::Index element, double step) {
       Matrix moved = master;
       moved.data()[element] += step;
-      const ForwardPass forward = forward_pass(arithmetic, moved, batch);
+      const ForwardPass forward = forward_pass(moved, batch, kF32Format);
       double total = 0;
-      for (int row = 0; row < 15; ++row) total += shares[row] * forward.predictions[row].loss.value;
+      for (int row = 0; row < 15; ++row) total += shares[row] * forward.losses[row].value.exact;
       return total;
     };
     const Gradient gradient =
-        backward_pass(arithmetic, forward_pass(arithmetic, master, batch), batch, shares, kNoScale);
+        backward_pass(forward_pass(master, batch, kF32Format), batch, shares, kNoScale, summation);
     constexpr double kStep = 0x1p-16;
     for (Eigen::Index i = 0; i < master.size(); ++i) {
-      EXPECT_NEAR(gradient.values[i].value,
+      EXPECT_NEAR(gradient.values[i].exact,
                   (objective(i, kStep) - objective(i, -kStep)) / (2 * kStep), 1e-8);
     }
   }
@@ -58,16 +53,17 @@ TEST(Train, EachOutputHasItsOwnMean) {
 
 // DeepSpeed's model with two outputs, whose largest gradient is 1.7.
 TEST(Train, OverflowIsRequiredAllowedOrForbidden) {
-  const TrainingArithmetic arithmetic = training_in("f16", "f16", {2, 1, 2});
+  const Format f16(DType::kF16);
+  const Summation summation{f16, f16, 2, 1, 2};
   Batch batch{Matrix::Ones(4, 10), Indices{{1, 2, 1, 2}}, 2};
   batch.x.row(1) *= 2;
   batch.x.row(3) *= 2;
-  const ForwardPass forward = forward_pass(arithmetic, Matrix::Constant(10, 10, 0.1), batch);
+  const ForwardPass forward = forward_pass(Matrix::Constant(10, 10, 0.1), batch, f16);
   const auto under = [&](double scale) {
-    return backward_pass(arithmetic, forward, batch, objective_shares(batch, true),
-                         Bounded::exactly(scale));
+    return backward_pass(forward, batch, objective_shares(batch, true), Bounded::exactly(scale),
+                         summation);
   };
-  EXPECT_NEAR(under(1).values[20].value, -1.7, 1e-12);
+  EXPECT_NEAR(under(1).values[20].exact, -1.7, 1e-12);
   EXPECT_TRUE(under(65536).must_overflow);
   EXPECT_TRUE(under(32768).may_overflow && !under(32768).must_overflow);
   EXPECT_FALSE(under(16384).may_overflow);
@@ -78,19 +74,19 @@ TEST(Optimizer, GivesPopartsWorkedExamples) {
   const Bounded half = Bounded::exactly(0.5);
   const Optimizer sgd{.lr = 0.1, .momentum = 0.9, .dampening = 0.1};
   const Parameter second = sgd.step(sgd.step(start, half, 1), half, 2);
-  EXPECT_NEAR(second.weight.value, 0.8695, 1e-12);
-  EXPECT_NEAR(second.velocity.value, 0.855, 1e-12);
+  EXPECT_NEAR(second.weight.exact, 0.8695, 1e-12);
+  EXPECT_NEAR(second.velocity.exact, 0.855, 1e-12);
 
   Optimizer adam{.adam = true, .lr = 0.1, .beta1 = 0.9, .beta2 = 0.999, .eps = 1e-6};
-  EXPECT_NEAR(adam.step(start, half, 1).weight.value, 0.9000002, 1e-7);
+  EXPECT_NEAR(adam.step(start, half, 1).weight.exact, 0.9000002, 1e-7);
   adam.bias_correction = false;
-  EXPECT_NEAR(adam.step(start, half, 1).weight.value, 0.683792, 1e-6);
+  EXPECT_NEAR(adam.step(start, half, 1).weight.exact, 0.683792, 1e-6);
 }
 
 TEST(Optimizer, ClipsOnlyAboveTheNorm) {
-  const std::vector gradient{Bounded::exactly(3), Bounded::exactly(-4)};
-  EXPECT_NEAR(clipped(gradient, 1)[1].value, -4 / 5.000001, 1e-12);
-  EXPECT_EQ(clipped(gradient, 6)[1].value, -4);
+  const BoundedMatrix gradient = BoundedMatrix::exactly(Matrix{{3, -4}});
+  EXPECT_NEAR(clipped(gradient, 1, kF32Format)[1].exact, -4 / 5.000001, 1e-12);
+  EXPECT_EQ(clipped(gradient, 6, kF32Format)[1].exact, -4);
 }
 
 TEST(LossScaler, DeepSpeedGrowsOneStepLaterThanTorch) {
@@ -98,7 +94,7 @@ TEST(LossScaler, DeepSpeedGrowsOneStepLaterThanTorch) {
     std::vector<double> found;
     for (const Bounded& scale : LossScaler{kind, 8, 2, 2, 0}.scales(
              {false, false, false, true, true, true, false, false})) {
-      found.push_back(scale.value);
+      found.push_back(scale.exact);
     }
     return found;
   };

@@ -1,52 +1,50 @@
-// Pieces of the contracts that several operations share.
+// The attributes and axes that several operations share.
 #pragma once
 
-#include <span>
-#include <string>
-#include <vector>
-
-#include "harness/cases/operation.hpp"
+#include "harness/core/errors.hpp"
+#include "harness/spec/operation.hpp"
 
 namespace moe {
 
 inline constexpr int64_t kMaxExperts = int64_t{1} << 20;
 inline constexpr int64_t kMaxTokens = int64_t{1} << 30;
 
-Field compute_field();
-Field k_field();
-
-// The position of a choice's value among `field.choices`, as an enumerator.
-template <class Enum>
-Enum chosen(const Settings& settings, const Field& field) {
-  return static_cast<Enum>(std::ranges::find(field.choices, settings.text(field.name)) -
-                           field.choices.begin());
+// A choice among number formats, spelled as their table does.
+inline Setting<DType> format_choice(const std::string& name, const std::vector<DType>& formats) {
+  std::vector<std::pair<std::string, DType>> spellings;
+  spellings.reserve(formats.size());
+  for (const DType format : formats) spellings.emplace_back(info(format).name, format);
+  return Field::enumeration(name, spellings);
 }
 
-// Throws an input error unless the tensor has one of these shapes. `meaning` is like "[T, E]".
-void require_shape(const std::string& label, const Tensor& tensor, std::string_view meaning,
-                   const std::vector<Shape>& allowed);
-void require_dimensions(const std::string& label, const Tensor& tensor, std::string_view meaning,
-                        size_t dimensions);
-
-void check_experts_and_k(int64_t experts, int64_t k);
-
-// Throws an input error that names the first element outside [least, most] among `count` from
-// `first`.
-void require_range(const std::string& label, const Tensor& tensor, int64_t first, int64_t count,
-                   double least, double most, std::string_view wanted);
-void require_finite(const std::string& label, const Tensor& tensor, int64_t first, int64_t count);
-
-// For an operation that must read all its inputs and write all its required outputs, once each.
-Traffic whole_tensors(const Tensors& inputs, const std::vector<OutputSpec>& outputs);
-
-template <auto kOutputs>
-Traffic whole_tensors_of(const CaseData& data, size_t rank) {
-  return whole_tensors(data.ranks[rank].inputs, kOutputs(data, rank));
+inline Setting<DType> float_choice(const std::string& name) {
+  return format_choice(name, {DType::kF32, DType::kF16, DType::kBF16, DType::kF64});
 }
 
-// The axes that are also attributes, under the attribute's name.
-Settings attributes_among(const Settings& axes, const std::vector<Field>& attributes);
+inline const auto kCompute =
+    format_choice("compute", {DType::kF32, DType::kTF32, DType::kF16, DType::kBF16})
+        .means("the format that operands and intermediate results may be rounded to");
+inline const auto kTokens = Field::integer("tokens", 0, kMaxTokens).mandatory().means("T");
+inline const auto kExperts = Field::integer("experts", 1, kMaxExperts).mandatory().means("E");
+inline const auto kTopK =
+    Field::integer("k", 1, kMaxExperts).mandatory().means("how many experts a token chooses");
+inline const auto kFloatDType = float_choice("dtype").means("of the float inputs");
+inline const auto kIndexDType =
+    format_choice("index_dtype", {DType::kI32, DType::kI64}).means("of the integer inputs");
 
-std::vector<Field> concatenate(std::vector<Field> first, const std::vector<Field>& second);
+inline void check_top_k(int64_t k, int64_t experts) {
+  if (k > experts) bad_input("k = {} is more than the {} experts", k, experts);
+}
+
+inline void check_experts_divide(int64_t experts, int64_t ranks) {
+  if (experts == 0 || experts % ranks != 0)
+    bad_input("{} experts do not divide among {} ranks", experts, ranks);
+}
+
+inline std::vector<Field> concatenate(std::initializer_list<std::vector<Field>> lists) {
+  std::vector<Field> all;
+  for (const std::vector<Field>& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
 
 }  // namespace moe

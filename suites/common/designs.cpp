@@ -4,8 +4,6 @@
 #include <array>
 #include <cmath>
 
-#include "suites/common/contract.hpp"
-
 namespace moe {
 namespace {
 
@@ -35,9 +33,8 @@ double ties(const Cell& cell) {
 
 // In f32, gaps that f32 resolves but 16 bits, or an index packed into the low bits, do not.
 double near_ties(const Cell& cell) {
-  const double step = cell.dtype == DType::kBF16  ? 0x1p-7
-                      : cell.dtype == DType::kF16 ? 0x1p-10
-                                                  : 0x1p-18;
+  const NumberFormat& format = info(cell.dtype);
+  const double step = format.bits == 16 ? std::ldexp(1.0, 1 - format.digits) : 0x1p-18;
   return 1 + step * static_cast<double>(cell.below(64));
 }
 
@@ -139,18 +136,6 @@ Tensor uniform_tensor(DType dtype, const Shape& shape, RandomStream random, doub
   });
 }
 
-Field tokens_axis() { return Field::integer("tokens", 0, kMaxTokens).mandatory(); }
-Field experts_axis() { return Field::integer("experts", 1, kMaxExperts).mandatory(); }
-
-Field float_dtype_axis(std::string name) {
-  return Field::choice(std::move(name), {"f32", "f16", "bf16", "f64"});
-}
-
-Field layout_axis(std::string name) {
-  return Field::choice(std::move(name),
-                       {"packed", "padded", "odd_stride", "unaligned", "transposed"});
-}
-
 std::vector<std::string> finite_logit_designs() { return design_names(true); }
 std::vector<std::string> all_logit_designs() { return design_names(false); }
 
@@ -163,11 +148,12 @@ int64_t ZipfLoad::expert(double uniform) const {
   return std::ranges::lower_bound(cumulative_, uniform * cumulative_.back()) - cumulative_.begin();
 }
 
-Tensor design_logits(const Settings& axes, int64_t tokens, const RandomStream& random) {
-  const Design& design = *std::ranges::find(kDesigns, axes.text("input"), &Design::name);
-  const int64_t experts = axes.integer("experts");
-  const int64_t k = axes.integer("k");
-  const DType dtype = parse_dtype(axes.text("dtype"));
+Tensor design_logits(const Settings& axes, std::string_view design_name, int64_t tokens,
+                     const RandomStream& random) {
+  const Design& design = *std::ranges::find(kDesigns, design_name, &Design::name);
+  const int64_t experts = axes[kExperts];
+  const int64_t k = axes[kTopK];
+  const DType dtype = axes[kFloatDType];
   RandomStream elements = random;
   RandomStream rows = random.fork("rows");
   RandomStream draws = random.fork("favourites");

@@ -4,15 +4,15 @@
 #include <string>
 #include <vector>
 
-#include "harness/cases/operation.hpp"
 #include "harness/core/parallel.hpp"
+#include "suites/common/contract.hpp"
 
 namespace moe {
 
 template <class Value>
 void fill_rows(Tensor& tensor, int64_t first, int64_t end, Value value) {
   const int64_t columns = tensor.shape().back();
-  std::vector<double> row(columns);
+  std::vector<double> row(first < end ? columns : 0);
   for (int64_t r = first; r < end; ++r) {
     for (int64_t column = 0; column < columns; ++column) row[column] = value(r, column);
     tensor.write(r * columns, row);
@@ -45,17 +45,13 @@ Tensor generate_in_chunks(DType dtype, const Shape& shape, const Value& value) {
 Tensor uniform_tensor(DType dtype, const Shape& shape, RandomStream random, double least = 0,
                       double width = 1);
 
-Field tokens_axis();
-Field experts_axis();
-Field float_dtype_axis(std::string name);
-Field layout_axis(std::string name = "layout");
-
 // The designs whose logits are all finite, and then all of them. The first is the default.
 std::vector<std::string> finite_logit_designs();
 std::vector<std::string> all_logit_designs();
 
-// From the axes tokens, experts, k, dtype and input.
-Tensor design_logits(const Settings& axes, int64_t tokens, const RandomStream& random);
+// From the axes experts, k and dtype.
+Tensor design_logits(const Settings& axes, std::string_view design_name, int64_t tokens,
+                     const RandomStream& random);
 
 // Draws experts with probability proportional to 1 / (e + 1).
 class ZipfLoad {
@@ -67,7 +63,16 @@ class ZipfLoad {
   std::vector<double> cumulative_;
 };
 
-// Lays out every input as a value of the layout axis says.
+// The axis for the inputs' strides and alignment. Routers call it "layout", and the rest "memory".
+inline Setting<std::string> memory_layout_axis(const std::string& name) {
+  return Field::choice(name, {"packed", "padded", "odd_stride", "unaligned", "transposed"})
+      .keeping_data()
+      .means("how the inputs lie in memory");
+}
+inline const auto kMemory = memory_layout_axis("memory");
+inline const auto kRouterLayout = memory_layout_axis("layout");
+
+// Lays out every input as a value of that axis says.
 void apply_layout(const std::string& kind, CaseData& data);
 
 }  // namespace moe

@@ -4,24 +4,22 @@
 
 namespace moe {
 
-Place Place::on_rank(const CaseData& data, size_t rank) {
-  return data.ranks.size() > 1 ? Place().at("rank", static_cast<int64_t>(rank)) : Place();
+Location Location::on_rank(const CaseData& data, size_t rank) {
+  return data.ranks.size() > 1 ? Location().at("rank", static_cast<int64_t>(rank)) : Location();
 }
 
-Place Place::at(const char* axis, int64_t index) const {
-  Place longer = *this;
+Location Location::at(const char* axis, int64_t index) const {
+  Location longer = *this;
   longer.coordinates.at(longer.count++) = {axis, index};
   return longer;
 }
 
-std::vector<std::pair<std::string, int64_t>> Place::list() const {
+std::vector<std::pair<std::string, int64_t>> Location::list() const {
   std::vector<std::pair<std::string, int64_t>> listed;
   listed.reserve(count);
   for (size_t i = 0; i < count; ++i) listed.emplace_back(coordinates[i].axis, coordinates[i].index);
   return listed;
 }
-
-reference::Format format_of(DType dtype) { return reference::Format::named(info(dtype).name); }
 
 std::string number(double value) {
   return std::isnan(value) ? "NaN" : fmt::format("{:.9g}", value);
@@ -31,17 +29,17 @@ FloatOutput::FloatOutput(const Tensor& tensor, const char* name, std::string rul
     : tensor_(tensor),
       name_(name),
       rule_(std::move(rule)),
-      format_(format_of(tensor.dtype())),
+      format_(tensor.dtype()),
       verdict_(verdict) {}
 
-void FloatOutput::fail(double got, const reference::Bounded& wanted, const Place& place) {
-  fail(got, wanted.value, format_.stored(wanted).bound_towards(got), place);
+void FloatOutput::fail(double got, const reference::Bounded& wanted, const Location& location) {
+  fail(got, wanted.exact, stored(wanted, format_).error_towards(got), location);
 }
 
-void FloatOutput::fail(double got, double wanted, double bound, const Place& place) {
+void FloatOutput::fail(double got, double wanted, double bound, const Location& location) {
   verdict_.fail(name_, [&](Failure& failure) {
     failure.message = rule_;
-    failure.where = place.list();
+    failure.where = location.list();
     failure.got = number(got);
     failure.wanted = number(wanted);
     if (std::isfinite(bound)) failure.bound = bound;
@@ -51,12 +49,12 @@ void FloatOutput::fail(double got, double wanted, double bound, const Place& pla
 IdRows::IdRows(const Tensor& ids, int64_t experts, bool may_drop)
     : ids_(ids), may_drop_(may_drop), row_(ids.extent(1), -1), slots_(experts, -1) {}
 
-bool IdRows::read(int64_t token, const Place& place, Verdict& verdict) {
+bool IdRows::read(int64_t token, const Location& location, Verdict& verdict) {
   const auto in_range = [&](int64_t id) { return id >= 0 && id < std::ssize(slots_); };
   for (const int64_t id : row_) {
     if (in_range(id)) slots_[id] = -1;
   }
-  bool sound = true;
+  bool valid = true;
   for (int64_t slot = 0; slot < std::ssize(row_); ++slot) {
     const int64_t id = row_[slot] = ids_.integer(token * std::ssize(row_) + slot);
     if (id == -1 && may_drop_) continue;
@@ -64,9 +62,9 @@ bool IdRows::read(int64_t token, const Place& place, Verdict& verdict) {
       slots_[id] = slot;
       continue;
     }
-    sound = false;
+    valid = false;
     verdict.fail(in_range(id) ? "distinct_ids" : "ids_in_range", [&](Failure& failure) {
-      failure.where = place.at("slot", slot).list();
+      failure.where = location.at("slot", slot).list();
       failure.got = std::to_string(id);
       if (in_range(id)) {
         failure.message = "a token's ids must all be different";
@@ -77,7 +75,7 @@ bool IdRows::read(int64_t token, const Place& place, Verdict& verdict) {
       }
     });
   }
-  return sound;
+  return valid;
 }
 
 }  // namespace moe

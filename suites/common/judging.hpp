@@ -9,27 +9,26 @@
 #include "harness/cases/case_data.hpp"
 #include "harness/cases/verdict.hpp"
 #include "harness/core/parallel.hpp"
-#include "reference/bounds/interval.hpp"
+#include "reference/bounds/rounding.hpp"
 
 namespace moe {
 
-// Where an element lies. It allocates nothing, since every element checked has one.
-struct Place {
+// An element's coordinates, for a failure's message. It allocates nothing, since every element
+// checked has one.
+struct Location {
   struct Coordinate {
     const char* axis = nullptr;
     int64_t index = 0;
   };
 
   // Leaves the rank out when there is only one.
-  static Place on_rank(const CaseData& data, size_t rank);
-  Place at(const char* axis, int64_t index) const;
+  static Location on_rank(const CaseData& data, size_t rank);
+  Location at(const char* axis, int64_t index) const;
   std::vector<std::pair<std::string, int64_t>> list() const;
 
   std::array<Coordinate, 6> coordinates;
   size_t count = 0;
 };
-
-reference::Format format_of(DType dtype);
 
 // Enough digits to tell two f32 values apart.
 std::string number(double value);
@@ -46,21 +45,19 @@ class FloatOutput {
   const Tensor& tensor() const { return tensor_; }
   const reference::Format& format() const { return format_; }
 
-  void check(int64_t index, const reference::Bounded& wanted, const Place& place) {
-    check_value(tensor_.real(index), wanted, place);
+  void check(int64_t index, const reference::Bounded& wanted, const Location& location) {
+    const double got = tensor_.real(index);
+    if (!admits(got, wanted)) fail(got, wanted, location);
   }
-  void check_value(double got, const reference::Bounded& wanted, const Place& place) {
-    if (!admits(got, wanted)) fail(got, wanted, place);
-  }
-  // For hot loops, which should make a place only on failure.
-  bool admits(double got, const reference::Bounded& wanted) {
-    const reference::Bounded legal = format_.stored(wanted);
-    const double share = std::abs(got - legal.value) / legal.bound_towards(got);
+  // For hot loops, which should work out the coordinates only on failure.
+  [[gnu::always_inline]] bool admits(double got, const reference::Bounded& wanted) {
+    const reference::Bounded legal = stored(wanted, format_);
+    const double share = std::abs(got - legal.exact) / legal.error_towards(got);
     if (share > largest_share_ && std::isfinite(share)) largest_share_ = share;
     return legal.admits(got);
   }
-  void fail(double got, const reference::Bounded& wanted, const Place& place);
-  void fail(double got, double wanted, double bound, const Place& place);
+  void fail(double got, const reference::Bounded& wanted, const Location& location);
+  void fail(double got, double wanted, double bound, const Location& location);
 
  private:
   const Tensor& tensor_;
@@ -88,7 +85,7 @@ class IdRows {
   IdRows(const Tensor& ids, int64_t experts, bool may_drop);
 
   // Returns whether the token's ids can be judged further.
-  bool read(int64_t token, const Place& place, Verdict& verdict);
+  bool read(int64_t token, const Location& location, Verdict& verdict);
 
   std::span<const int64_t> row() const { return row_; }
   // Of the row just read; -1 if it does not name the expert.

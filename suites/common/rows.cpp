@@ -2,11 +2,9 @@
 
 #include <cstring>
 
-#include "harness/core/errors.hpp"
-#include "suites/common/contract.hpp"
 #include "suites/common/designs.hpp"
 
-namespace moe::scatter {
+namespace moe {
 
 using reference::Indices;
 
@@ -36,13 +34,8 @@ Tensor index_tensor(DType dtype, const Shape& shape, const Indices& values) {
   return Tensor::of(dtype, shape, {values.begin(), values.end()});
 }
 
-void require_indices(const std::string& label, const Tensor& tensor, int64_t least, int64_t most) {
-  require_range(label, tensor, 0, tensor.size(), static_cast<double>(least),
-                static_cast<double>(most), fmt::format("from {} to {}", least, most));
-}
-
 void check_indices(const Tensor* output, const char* name, const Indices& wanted,
-                   const std::string& rule_text, const Place& place, const char* axis,
+                   const std::string& rule_text, const Location& place, const char* axis,
                    Verdict& verdict) {
   for (int64_t i = 0; output != nullptr && i < wanted.size(); ++i) {
     if (output->integer(i) == wanted[i]) continue;
@@ -56,7 +49,7 @@ void check_indices(const Tensor* output, const char* name, const Indices& wanted
 }
 
 bool check_row_count(const Tensor& output, const char* name, int64_t wanted, bool at_least,
-                     const Place& place, Verdict& verdict) {
+                     const Location& place, Verdict& verdict) {
   if (at_least ? output.extent(0) >= wanted : output.extent(0) == wanted) return true;
   verdict.fail("row_count", [&](Failure& failure) {
     failure.message = fmt::format("'{}' has the wrong number of rows", name);
@@ -67,28 +60,8 @@ bool check_row_count(const Tensor& output, const char* name, int64_t wanted, boo
   return false;
 }
 
-Field routes_axis() { return Field::integer("k", 0, kMaxExperts).mandatory(); }
-
-Field hidden_axis() { return Field::integer("hidden", 0, 1 << 20); }
-
-Field any_dtype_axis() {
-  return Field::choice(
-      "dtype", {"f32", "f16", "bf16", "f64", "f8e4m3", "f8e5m2", "i64", "i32", "i16", "i8", "u8"});
-}
-
-Field index_dtype_axis(const char* by_default) {
-  return Field::choice("index_dtype", {"i32", "i64"}).by_default(by_default);
-}
-
-Field row_design_axis() { return Field::choice("input", {"finite", "any_bits"}); }
-
-double row_size(const Settings& axes) {
-  if (!axes.has("hidden")) return 0;
-  return static_cast<double>(axes.integer("hidden") * size_of(parse_dtype(axes.text("dtype"))));
-}
-
 Tensor design_rows(const Settings& axes, int64_t rows, int64_t first_tag, RandomStream random) {
-  Tensor tensor(parse_dtype(axes.text("dtype")), {rows, axes.integer("hidden")});
+  Tensor tensor(axes[kPayloadDType], {rows, axes[kHidden]});
   const std::span<std::byte> bytes = tensor.bytes();
   for (size_t first = 0; first < bytes.size(); first += sizeof(uint32_t)) {
     const uint32_t word = random.bits(static_cast<int64_t>(first / sizeof(uint32_t)));
@@ -96,30 +69,25 @@ Tensor design_rows(const Settings& axes, int64_t rows, int64_t first_tag, Random
   }
   // Six bits a byte leave the top of every exponent clear.
   constexpr size_t kTagBytes = 5;
-  const auto width = static_cast<size_t>(row_size(axes));
+  const auto width = static_cast<size_t>(axes[kHidden]) * size_of(tensor.dtype());
   for (int64_t row = 0; row < rows; ++row) {
     for (size_t i = 0; i < std::min(width, kTagBytes); ++i) {
       bytes[row * width + i] = static_cast<std::byte>((first_tag + row) >> (6 * i) & 0x3F);
     }
   }
-  if (axes.text("input") == "any_bits") return tensor;
+  if (axes[kRowDesign] == "any_bits") return tensor;
   const size_t element = size_of(tensor.dtype());
   for (size_t top = element - 1; top < bytes.size(); top += element) bytes[top] &= std::byte{0xBF};
   return tensor;
 }
 
-Field route_load_axis() {
-  return Field::choice("load", {"uniform", "zipf", "one_expert", "last_experts", "repeated",
-                                "dropped", "all_dropped"});
-}
-
 Indices design_ids(const Settings& axes, int64_t experts, const RandomStream& random) {
-  const std::string& load = axes.text("load");
-  const int64_t k = axes.integer("k");
+  const std::string& load = axes[kRouteLoad];
+  const int64_t k = axes[kRoutes];
   const ZipfLoad zipf(experts);
   RandomStream draws = random;
   RandomStream drops = random.fork("drops");
-  Indices ids(axes.integer("tokens") * k);
+  Indices ids(axes[kTokens] * k);
   std::vector<int64_t> taken_by(experts, -1);
   for (int64_t route = 0; route < ids.size(); ++route) {
     const int64_t token = route / k;
@@ -138,4 +106,4 @@ Indices design_ids(const Settings& axes, int64_t experts, const RandomStream& ra
   return ids;
 }
 
-}  // namespace moe::scatter
+}  // namespace moe

@@ -4,11 +4,11 @@
 #include <optional>
 #include <string_view>
 
-#include "harness/cases/operation.hpp"
 #include "reference/permute/permute.hpp"
+#include "suites/common/contract.hpp"
 #include "suites/common/judging.hpp"
 
-namespace moe::scatter {
+namespace moe {
 
 std::string_view row_bytes(const Tensor& rows, int64_t row);
 
@@ -21,32 +21,39 @@ std::string describe_damage(std::string_view got, std::string_view wanted, DType
 reference::Indices read_indices(const Tensor& tensor);
 Tensor index_tensor(DType dtype, const Shape& shape, const reference::Indices& values);
 
-// Throws an input error that names the first element outside [least, most].
-void require_indices(const std::string& label, const Tensor& tensor, int64_t least, int64_t most);
-
 // Fails the rule `name` where the output's first elements differ from `wanted`.
 void check_indices(const Tensor* output, const char* name, const reference::Indices& wanted,
-                   const std::string& rule_text, const Place& place, const char* axis,
+                   const std::string& rule_text, const Location& place, const char* axis,
                    Verdict& verdict);
 
 // Whether an output has its `wanted` rows, or under `at_least` that many or more.
 bool check_row_count(const Tensor& output, const char* name, int64_t wanted, bool at_least,
-                     const Place& place, Verdict& verdict);
+                     const Location& place, Verdict& verdict);
 
-Field routes_axis();  // k, which unlike a router's may be 0
-Field hidden_axis();
-Field any_dtype_axis();
-Field index_dtype_axis(const char* by_default);
-Field row_design_axis();
+inline const auto kRoutes = Field::integer("k", 0, kMaxExperts)
+                                .mandatory()
+                                .means("routes a token, which unlike a router's may be 0");
+inline const auto kHidden = Field::integer("hidden", 0, 1 << 20).means("H");
+inline const auto kAlign = Field::integer("align", 1, 65536)
+                               .by_default(1)
+                               .means("each expert's rows are padded to a multiple of it");
+inline const auto kPayloadDType =
+    format_choice("dtype",
+                  {DType::kF32, DType::kF16, DType::kBF16, DType::kF64, DType::kF8E4M3,
+                   DType::kF8E5M2, DType::kI64, DType::kI32, DType::kI16, DType::kI8, DType::kU8})
+        .means("of the rows");
+inline const auto kRowDesign = Field::choice("input", {"finite", "any_bits"})
+                                   .means("`any_bits` has NaNs that a copy must keep");
+inline const auto kRouteLoad =
+    Field::choice("load", {"uniform", "zipf", "one_expert", "last_experts", "repeated", "dropped",
+                           "all_dropped"})
+        .means("where the routes go");
 
 // From the axes hidden, dtype and input. Each row starts with `first_tag` plus its number, as far
 // as its bytes reach, so that a misplaced row tells where it came from.
 Tensor design_rows(const Settings& axes, int64_t rows, int64_t first_tag, RandomStream random);
 
 // [tokens, k] ids below `experts`, from the axis load.
-Field route_load_axis();
 reference::Indices design_ids(const Settings& axes, int64_t experts, const RandomStream& random);
 
-double row_size(const Settings& axes);
-
-}  // namespace moe::scatter
+}  // namespace moe

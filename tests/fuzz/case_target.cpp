@@ -1,6 +1,6 @@
 // What `check` does with a case file.
 #include "harness/core/errors.hpp"
-#include "harness/report/console.hpp"
+#include "harness/render/render.hpp"
 #include "harness/supervisor/pipeline.hpp"
 #include "suites/catalog.hpp"
 #include "tests/fuzz/mutate_case.hpp"

@@ -1,7 +1,7 @@
 // What `--grid` does with a file, and `--filter` with the names that come of it.
-#include "harness/cases/grid.hpp"
 #include "harness/core/errors.hpp"
 #include "harness/core/files.hpp"
+#include "harness/grids/grid.hpp"
 #include "suites/catalog.hpp"
 #include "tests/fuzz/json_spans.hpp"
 #include "tests/fuzz/mutate_json.hpp"
@@ -67,7 +67,7 @@ void use_grid(const std::string& path) {
   for (size_t i = 0; i < cases.size(); i += cases.size() / kNamesReadBack + 1) {
     check_name_reads_back(cases[i]);
     cases[i].file_name();
-    if (cases[i].operation->footprint(cases[i].axes) <= kLargestGeneratedBytes) small = &cases[i];
+    if (cases[i].footprint() <= kLargestGeneratedBytes) small = &cases[i];
   }
   // The footprint budgets memory, so a case that claims to be small must be.
   if (small != nullptr) small->generate(0);

@@ -5,8 +5,9 @@
 
 #include "harness/core/errors.hpp"
 #include "harness/core/files.hpp"
+#include "harness/core/print.hpp"
 #include "harness/core/text.hpp"
-#include "harness/report/console.hpp"
+#include "harness/result/result.hpp"
 #include "tests/fuzz/target.hpp"
 
 // Weak, so that this file also links without libFuzzer.

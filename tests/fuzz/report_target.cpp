@@ -1,11 +1,10 @@
 // What `compare`, `merge` and `report` do with a report.
+#include "harness/compare/comparison.hpp"
 #include "harness/compare/merge.hpp"
-#include "harness/compare/render.hpp"
 #include "harness/core/errors.hpp"
+#include "harness/core/files.hpp"
 #include "harness/html/html_report.hpp"
-#include "harness/report/console.hpp"
-#include "harness/report/junit.hpp"
-#include "harness/report/read_report.hpp"
+#include "harness/render/render.hpp"
 #include "harness/report/report_json.hpp"
 #include "tests/fuzz/json_spans.hpp"
 #include "tests/fuzz/mutate_json.hpp"
@@ -30,7 +29,7 @@ std::vector<std::string> report_seeds() {
 }
 
 void check_reads_back(const Report& report) {
-  write_report(scratch_path("rewritten"), report);
+  write_file(scratch_path("rewritten"), report_text(report));
   try {
     const Report again = read_report(scratch_path("rewritten"));
     if (again.counts() != report.counts() || again.case_keys() != report.case_keys() ||
@@ -44,10 +43,9 @@ void check_reads_back(const Report& report) {
 
 Comparison compare_and_render(const Report& before, const Report& now) {
   Comparison comparison = compare_reports(before, now, {.gate_times_across_devices = true});
-  const ComparisonView view{before, now, comparison};
-  view.print();
-  view.markdown();
-  view.json();
+  comparison.print();
+  comparison.markdown();
+  comparison.json();
   return comparison;
 }
 

@@ -1,7 +1,7 @@
 // Gives each reader the same mutants every time. It needs no libFuzzer, so it fits in CI.
 #include <fmt/core.h>
 
-#include "harness/report/console.hpp"
+#include "harness/core/print.hpp"
 #include "tests/fuzz/target.hpp"
 
 // No mutant is large, so neither may be what it makes a reader allocate.

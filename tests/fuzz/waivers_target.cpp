@@ -1,8 +1,7 @@
 // What `--waivers` does with a file.
-#include "harness/report/console.hpp"
-#include "harness/report/waivers.hpp"
+#include "harness/render/render.hpp"
+#include "harness/waivers/waivers.hpp"
 #include "tests/fuzz/mutate_json.hpp"
-#include "tests/fuzz/scratch.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace moe::fuzz {
@@ -13,10 +12,7 @@ std::vector<std::string> waivers_seeds() {
 }
 
 void use_waivers(const std::string& path) {
-  const std::vector<Waiver> waivers = [&] {
-    const Muted warnings(stderr);
-    return read_waivers(path);
-  }();
+  const std::vector<Waiver> waivers = read_waivers(path);
   const std::vector<std::string> names{"topk/designs/tokens=4,experts=8,k=2,input=non_finite",
                                        "scatter/mine/op=global_scatter,ranks=8", "\xFF é", ""};
   unmatched(waivers, names);
@@ -28,7 +24,7 @@ void use_waivers(const std::string& path) {
       CaseResult result;
       result.name = name;
       result.status = status;
-      apply_waivers(waivers, implementation, result);
+      result = with_waiver(waivers, implementation, result);
       if (result.status != status && (result.waiver.empty() || status == Status::kInvalid)) {
         throw std::logic_error("a waiver hid a bad file, or gave no reason");
       }

@@ -8,12 +8,12 @@
 
 #include "tests/plugin/capacity_gate/legal.hpp"
 #include "tests/plugin/combine/legal.hpp"
+#include "tests/plugin/common/operations.hpp"
 #include "tests/plugin/common/tamper.hpp"
-#include "tests/plugin/operations.hpp"
+#include "tests/plugin/common/variant.hpp"
 #include "tests/plugin/permute/legal.hpp"
 #include "tests/plugin/topk_select/legal.hpp"
 #include "tests/plugin/train/legal.hpp"
-#include "tests/plugin/variant.hpp"
 
 namespace variants {
 namespace {

@@ -1,4 +1,4 @@
-#include "tests/plugin/operations.hpp"
+#include "tests/plugin/common/operations.hpp"
 
 #include <algorithm>
 #include <stdexcept>

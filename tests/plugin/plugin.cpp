@@ -6,9 +6,9 @@
 #include <exception>
 #include <filesystem>
 
-#include "tests/plugin/process/legal.hpp"
+#include "tests/plugin/common/call_steps.hpp"
+#include "tests/plugin/common/variant.hpp"
 #include "tests/plugin/process/pretend_gpu.hpp"
-#include "tests/plugin/variant.hpp"
 
 namespace variants {
 namespace {

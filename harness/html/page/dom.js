@@ -45,12 +45,15 @@ function bar(parts) {
     html("span", { class: tone, style: `width: ${100 * Math.min(share, 1)}%` })));
 }
 
-// `options` holds [value, text].
-function chooser(label, options, chosen, choose) {
-  const onchange = (event) => choose(options[event.target.selectedIndex][0]);
+// A menu that sets `chosen[key]` and redraws. `options` holds [value, text].
+function chooser(label, options, chosen, key, redraw) {
+  function onchange({ target }) {
+    chosen[key] = options[target.selectedIndex][0];
+    redraw();
+  }
   const select = html("select", { "aria-label": label, onchange },
     options.map(([, text]) => html("option", {}, text)));
-  select.selectedIndex = options.findIndex(([value]) => value === chosen);
+  select.selectedIndex = options.findIndex(([value]) => value === chosen[key]);
   return html("label", {}, `${label} `, select);
 }
 

@@ -5,7 +5,7 @@ function matrixCell(testCase, run, reference) {
   if (!result) return html("span", { class: "faint" }, "not run");
   const verdict = run === reference ? AGREEMENTS.unknown : agreement(testCase, run, reference);
   if (verdict === AGREEMENTS.unknown) return statusLabel(result.status);
-  // Beside a pass, a bare "wrong" would blame the wrong device.
+  // Beside a pass, the label must say that it is the other device that is wrong.
   const elsewhere = verdict === AGREEMENTS.wrong && hasPassed(result);
   return [statusLabel(result.status), " ", small(elsewhere ? "the other is wrong" : verdict)];
 }
@@ -53,10 +53,6 @@ function agreementTable(cases, others, reference) {
 function matrixView({ cases: allCases, columns }, redraw) {
   const statuses = new Set();
   const chosen = { reference: columns[0], verdict: null };
-  const choose = (key) => (value) => {
-    chosen[key] = value;
-    redraw();
-  };
 
   function statusBox([status]) {
     function onchange({ target }) {
@@ -89,8 +85,8 @@ function matrixView({ cases: allCases, columns }, redraw) {
     "Show only",
     countStatuses(allCases, columns).map(statusBox),
     columns.length > 1 && [
-      chooser("Outputs", verdicts, chosen.verdict, choose("verdict")),
-      chooser("Against", devices, chosen.reference, choose("reference")),
+      chooser("Outputs", verdicts, chosen, "verdict", redraw),
+      chooser("Against", devices, chosen, "reference", redraw),
     ],
   ];
   return { controls, draw };

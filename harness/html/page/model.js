@@ -89,8 +89,8 @@ function countStatuses(cases, runs) {
   return [...counts].filter(([, count]) => count > 0);
 }
 
-// The rule of `compare`: a failed case cannot vouch for an output, but equal bits in a passed one
-// can. Without equal input digests, nothing shows that both ran the same data.
+// As in `compare`, an output is right if its case passed, or if it equals that of a case that did.
+// Outputs are compared only where the input digests are equal.
 function agreement(testCase, run, reference) {
   const a = resultOf(testCase, run);
   const b = resultOf(testCase, reference);

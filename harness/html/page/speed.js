@@ -57,10 +57,10 @@ function speedView({ columns }, redraw) {
   if (kinds.size === 0) {
     return { draw: () => empty("The newest results hold no timings. Run with --bench for some.") };
   }
-  let kind = kinds.has("GPU") ? "GPU" : [...kinds.keys()][0];
-  let cache = "warm";
+  const chosen = { kind: kinds.has("GPU") ? "GPU" : [...kinds.keys()][0], cache: "warm" };
 
   function draw(cases) {
+    const { kind, cache } = chosen;
     const runs = kinds.get(kind);
     const timed = cases.filter((testCase) => runs.some((run) => resultOf(testCase, run)?.timing));
     if (timed.length === 0) return empty(`None of these cases has a ${kind} time.`);
@@ -80,14 +80,8 @@ function speedView({ columns }, redraw) {
   }
 
   const controls = [
-    chooser("Times", [...kinds.keys()].map((key) => [key, key]), kind, (value) => {
-      kind = value;
-      redraw();
-    }),
-    chooser("L2 cache", CACHES, cache, (value) => {
-      cache = value;
-      redraw();
-    }),
+    chooser("Times", [...kinds.keys()].map((key) => [key, key]), chosen, "kind", redraw),
+    chooser("L2 cache", CACHES, chosen, "cache", redraw),
   ];
   return { controls, draw };
 }

@@ -55,26 +55,19 @@ function trendView({ histories }, redraw) {
   if (devices.length === 0) {
     return { draw: () => empty("A trend needs two or more reports of one device.") };
   }
-  let history = devices[0][0];
-  let cache = "warm";
+  const chosen = { history: devices[0][0], cache: "warm" };
 
   const draw = (cases) => [
-    table("status-trend", ["Started", "Results", "Seed", "Version"], history.map((run) =>
+    table("status-trend", ["Started", "Results", "Seed", "Version"], chosen.history.map((run) =>
       tableRow([formatDate(run), small(run.file, !run.complete && ", incomplete")],
         [statusSummary(countStatuses(cases, [run])), run.seed, run.version]))),
     html("h2", {}, "Time by operation"),
-    timeTrend(cases, history.filter((run) => run.timed), cache),
+    timeTrend(cases, chosen.history.filter((run) => run.timed), chosen.cache),
   ];
 
   const controls = [
-    chooser("Device", devices, history, (value) => {
-      history = value;
-      redraw();
-    }),
-    chooser("L2 cache", CACHES, cache, (value) => {
-      cache = value;
-      redraw();
-    }),
+    chooser("Device", devices, chosen, "history", redraw),
+    chooser("L2 cache", CACHES, chosen, "cache", redraw),
   ];
   return { controls, draw };
 }

@@ -1,4 +1,4 @@
-"""How many samples of how many calls, as in harness/bench, and the CPU's timer."""
+"""How many samples of how many calls, as in harness/run, and the CPU's timer."""
 
 import statistics
 import time

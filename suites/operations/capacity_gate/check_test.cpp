@@ -5,10 +5,12 @@
 #include <numeric>
 #include <set>
 
-#include "harness/cases/cover.hpp"
+#include "harness/grids/cover.hpp"
+#include "harness/spec/validate.hpp"
+#include "suites/catalog.hpp"
 #include "suites/operations/capacity_gate/spec.hpp"
 
-namespace moe::gates {
+namespace moe::capacity_gate {
 namespace {
 
 using Ids = std::vector<int>;
@@ -97,11 +99,11 @@ struct TinyGate {
     Tensors& inputs = data.ranks.emplace_back().inputs;
     inputs.emplace("logits", Tensor::of(DType::kF32, {kTokens, kExperts}, logits));
     if (!draw.empty()) inputs.emplace("draw", Tensor::of(DType::kF32, {kTokens}, draw));
-    validate_inputs(operation(), data);
+    validate_inputs(catalog().operation("capacity_gate"), data);
     return data;
   }
 
-  bool passes(CaseData& data, const Ids& ids, std::optional<double> aux = {}) const {
+  Verdict verdict_on(CaseData& data, const Ids& ids, std::optional<double> aux = {}) const {
     std::vector<double> weights(kRoutes);
     for (int route = 0; route < kRoutes; ++route) {
       weights[route] = weight(route, std::max(ids[route], 0));
@@ -112,7 +114,11 @@ struct TinyGate {
     if (aux) outputs.emplace("aux_loss", Tensor::of(DType::kF32, {}, {*aux}));
     Verdict verdict;
     judge(data, verdict);
-    return verdict.passed();
+    return verdict;
+  }
+
+  bool passes(CaseData& data, const Ids& ids, std::optional<double> aux = {}) const {
+    return verdict_on(data, ids, aux).passed();
   }
 };
 
@@ -140,6 +146,46 @@ std::set<Ids> neighbourhood(const std::map<Ids, std::set<double>>& legal) {
     }
   }
   return near;
+}
+
+// The example of docs/dropped-routes.md.
+TinyGate worked_example(std::vector<double> draw) {
+  return {.logits = {0.4, 0.2, 0.2, 0.4, 0.2, 0.1, 0.4, 0.1, 0.2},
+          .draw = std::move(draw),
+          .capacity = 1,
+          .drop = "position"};
+}
+
+void expect_only_legal(const TinyGate& gate, const std::set<Ids>& answers) {
+  const auto legal = gate.legal_answers();
+  EXPECT_EQ(legal.size(), answers.size());
+  CaseData data = gate.as_case();
+  for (const Ids& ids : answers) {
+    EXPECT_TRUE(legal.contains(ids) && gate.passes(data, ids)) << testing::PrintToString(ids);
+  }
+}
+
+void expect_failure(const TinyGate& gate, const Ids& ids, std::string_view rule,
+                    const decltype(Failure::where)& where) {
+  CaseData data = gate.as_case();
+  const Verdict verdict = gate.verdict_on(data, ids);
+  ASSERT_EQ(verdict.failures().size(), 1U);
+  EXPECT_EQ(verdict.failures().front().rule, rule);
+  EXPECT_EQ(verdict.failures().front().where, where);
+}
+
+TEST(GateCheck, WorkedExampleWithoutADraw) {
+  const TinyGate gate = worked_example({});
+  expect_only_legal(gate, {{0, 1, -1, -1, -1, 2}, {0, 2, -1, 1, -1, -1}});
+  expect_failure(gate, {0, 1, -1, -1, -1, -1}, "dropped_with_room", {{"token", 2}, {"slot", 1}});
+  expect_failure(gate, {-1, 1, 0, -1, -1, 2}, "drop_order", {{"token", 0}, {"slot", 0}});
+  expect_failure(gate, {0, 1, -1, 1, -1, 2}, "capacity_exceeded", {{"token", 1}, {"slot", 1}});
+}
+
+TEST(GateCheck, WorkedExampleWithADraw) {
+  const TinyGate gate = worked_example({0.9, 0.1, 0.1});
+  expect_only_legal(gate, {{0, -1, -1, -1, -1, 2}, {0, -1, -1, 1, -1, -1}});
+  expect_failure(gate, {0, -1, -1, -1, -1, -1}, "capacity_with_draw", {{"token", 0}});
 }
 
 TEST(GateCheck, AcceptsExactlyTheLegalIds) {
@@ -186,4 +232,4 @@ TEST(GateCheck, AcceptsTheLossOfEachHiddenChoiceAndNothingBetween) {
 }
 
 }  // namespace
-}  // namespace moe::gates
+}  // namespace moe::capacity_gate

@@ -1,50 +1,39 @@
-// Without ghosts, tokens choose independently, so the capacity and the loss can be judged apart.
-// With them, each may need a choice that the other rules out, and a search pins token after token.
+// Without draw drops, tokens choose independently, so the capacity and the loss can be judged
+// apart. With them, each rule may need a choice that the other forbids. So a backtracking search
+// assumes a choice for one token after another, and judges the two apart again each time.
 #include "suites/operations/capacity_gate/joint_check.hpp"
 
-#include "harness/cases/cover.hpp"
+#include "harness/grids/cover.hpp"
 #include "suites/operations/capacity_gate/losses.hpp"
 
-namespace moe::gates {
+namespace moe::capacity_gate {
 namespace {
 
-// In open tokens visited. Past it, the verdict of judging the two rules apart stands.
-constexpr int64_t kMostPinningWork = 20'000;
+// Counted in tokens visited. Past it, the verdict of judging the two rules apart stands.
+constexpr int64_t kMostJointWork = 20'000;
 
-class JointCheck {
- public:
-  JointCheck(const CaseData& data, size_t first_rank, const std::vector<int64_t>& capacities)
-      : data_(data), first_rank_(first_rank), capacities_(capacities) {}
+struct JointSearch {
+  const CaseData& data;
+  size_t first_rank;
+  const std::vector<int64_t>& capacities;
+  int64_t work = 0;
 
-  Verdict run(std::span<const RankRoutes> routes) {
-    const Queues queues(routes, capacities_);
-    Verdict verdict = check_apart(routes, queues);
-    if (!verdict.passed() || !queues.has_ghosts()) return verdict;
-    std::vector<RankRoutes> pinned(routes.begin(), routes.end());
-    if (!pin_next(pinned, Queues(pinned, capacities_))) {
-      verdict.fail("aux_loss", [](Failure& failure) {
-        failure.message = "'aux_loss' fits only hidden experts that the capacity rules out";
-      });
-    }
-    return verdict;
-  }
-
- private:
   Verdict check_apart(std::span<const RankRoutes> routes, const Queues& queues) const {
-    Verdict verdict;
-    queues.check(data_.attributes.text("drop"), verdict);
+    Verdict verdict = queues.check(data.attributes[kDrop]);
     if (!verdict.passed()) return verdict;
     for (size_t i = 0; i < routes.size(); ++i) {
-      check_aux_loss(data_, first_rank_ + i, routes[i], queues, verdict);
+      check_aux_loss(data, first_rank + i, routes[i], queues, verdict);
     }
     return verdict;
   }
 
-  bool pin_next(std::vector<RankRoutes>& routes, const Queues& queues) {
+  // Whether the tokens without an assumed choice can be given one that suits both rules. A token
+  // whose choice cannot change the loss needs none, since the capacity's own search covers it.
+  bool choose_remaining(std::vector<RankRoutes>& routes, const Queues& queues) {
     for (size_t i = 0; i < routes.size(); ++i) {
-      for (TokenRoutes& token : routes[i].open_tokens) {
-        if (token.pinned.empty() &&
-            choice_changes_aux_loss(data_, first_rank_ + i, routes[i], queues, token)) {
+      for (TokenRoutes& token : routes[i].tokens_with_drops) {
+        if (token.assumed.empty() &&
+            choice_changes_aux_loss(data, first_rank + i, routes[i], queues, token)) {
           return try_each_choice(token, routes);
         }
       }
@@ -52,35 +41,41 @@ class JointCheck {
     return true;
   }
 
+  // There are two slots, since only k = 2 has a draw.
   bool try_each_choice(TokenRoutes& token, std::vector<RankRoutes>& routes) {
     const auto options = [&](size_t slot) {
-      return token.slots[slot] == TokenRoutes::kHidden ? token.contenders.size() : 1;
+      return token.is_dropped(slot) ? token.candidates.size() : 1;
     };
     for (const Combination& choice : cover_product({options(0), options(1)})) {
-      token.pinned.assign(choice.begin(), choice.end());
-      if (token.fill_freely().size() < token.slots.size()) continue;
-      const Queues queues(routes, capacities_);
-      work_ += std::ssize(queues.open_tokens());
-      if (work_ > kMostPinningWork ||
-          (check_apart(routes, queues).passed() && pin_next(routes, queues))) {
+      token.assumed.assign(choice.begin(), choice.end());
+      if (token.strongest_choice().size() < token.slots.size()) continue;
+      const Queues queues(routes, capacities);
+      work += std::ssize(queues.tokens_with_drops());
+      if (work > kMostJointWork ||
+          (check_apart(routes, queues).passed() && choose_remaining(routes, queues))) {
         return true;
       }
     }
-    token.pinned.clear();
+    token.assumed.clear();
     return false;
   }
-
-  const CaseData& data_;
-  size_t first_rank_;
-  const std::vector<int64_t>& capacities_;
-  int64_t work_ = 0;
 };
 
 }  // namespace
 
 Verdict check_budget(const CaseData& data, size_t first_rank, std::span<const RankRoutes> routes,
                      const std::vector<int64_t>& capacities) {
-  return JointCheck(data, first_rank, capacities).run(routes);
+  JointSearch search{.data = data, .first_rank = first_rank, .capacities = capacities};
+  const Queues queues(routes, capacities);
+  Verdict verdict = search.check_apart(routes, queues);
+  if (!verdict.passed() || !queues.may_have_draw_drops()) return verdict;
+  std::vector<RankRoutes> assumed(routes.begin(), routes.end());
+  if (!search.choose_remaining(assumed, queues)) {
+    verdict.fail("aux_loss", [](Failure& failure) {
+      failure.message = "'aux_loss' fits only hidden experts that the capacity rules out";
+    });
+  }
+  return verdict;
 }
 
-}  // namespace moe::gates
+}  // namespace moe::capacity_gate

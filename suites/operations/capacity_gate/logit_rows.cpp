@@ -1,24 +1,23 @@
 #include "suites/operations/capacity_gate/logit_rows.hpp"
 
 #include "harness/core/errors.hpp"
+#include "reference/capacity_gate/capacity_gate.hpp"
 #include "suites/common/eigen_views.hpp"
 #include "suites/operations/capacity_gate/spec.hpp"
 
-namespace moe::gates {
+namespace moe::capacity_gate {
 namespace {
 
-constexpr int64_t kBlockTokens = 64;
+constexpr int64_t kBlockTokens = 128;
 
 }  // namespace
 
-LogitRows::LogitRows(const reference::Arithmetic& arithmetic, const Tensors& inputs,
-                     double noise_eps)
-    : arithmetic_(arithmetic), inputs_(inputs), noise_eps_(noise_eps) {
+LogitRows::LogitRows(const reference::Format& compute, const Tensors& inputs, double noise_eps)
+    : compute_(compute), inputs_(inputs), noise_eps_(noise_eps) {
   const Tensor* weight = find(inputs, "weight");
   if (weight == nullptr) return;
-  weight_ = arithmetic.operand(read_rows(*weight, 0, weight->extent(0)));
-  const Tensor* bias = find(inputs, "bias");
-  bias_ = bias != nullptr ? read_row(*bias, 0) : reference::Row::Zero(weight->extent(0));
+  weight_ = transposed(operand(read_rows(*weight, 0, weight->extent(0)), compute));
+  if (const Tensor* bias = find(inputs, "bias")) bias_ = operand(read_row(*bias, 0), compute);
 }
 
 void LogitRows::project_from(int64_t token) {
@@ -29,29 +28,29 @@ void LogitRows::project_from(int64_t token) {
     if (!is_real(find(inputs_, "mask"), token + t)) x.row(t).setZero();
   }
   block_start_ = token;
-  if (weight_) block_ = arithmetic_.project(arithmetic_.operand(std::move(x)), *weight_, bias_);
+  if (weight_) block_ = product(operand(x, compute_), *weight_, compute_, bias_);
 }
 
-reference::Logits LogitRows::row(int64_t token) {
-  reference::Logits z;
+reference::BoundedRow LogitRows::row(int64_t token) {
+  reference::BoundedRow z;
   if (weight_) {
-    if (token >= block_start_ + block_.first.rows()) project_from(token);
-    z = {block_.first.row(token - block_start_), block_.second.row(token - block_start_)};
+    if (token >= block_start_ + block_.exact.rows()) project_from(token);
+    z = block_.row(token - block_start_);
   } else {
-    z = arithmetic_.operands(read_row(inputs_.at("logits"), token));
+    z = operand(read_row(inputs_.at("logits"), token), compute_);
   }
   if (const Tensor* noise = find(inputs_, "noise")) {
-    z = arithmetic_.add_noise(z, read_row(*noise, token), noise_eps_);
+    z = with_noise(std::move(z), read_row(*noise, token), noise_eps_, compute_);
   }
   Eigen::Index expert = 0;
   // A masking value such as -1e9 may round to -inf in `compute`, which does a softmax no harm.
-  if (z.value.abs().maxCoeff(&expert) >= reference::Format::named("f32").overflow() ||
-      std::abs(z.value.maxCoeff(&expert)) >= arithmetic_.format().overflow()) {
+  if (z.exact.abs().maxCoeff(&expert) >= reference::kF32Format.overflow() ||
+      std::abs(z.exact.maxCoeff(&expert)) >= compute_.overflow()) {
     bad_input(
         "the logit of token {} for expert {} is {:g}, which is not finite in the 'compute' format",
-        token, expert, z.value[expert]);
+        token, expert, z.exact[expert]);
   }
   return z;
 }
 
-}  // namespace moe::gates
+}  // namespace moe::capacity_gate

@@ -2,7 +2,7 @@
 
 #include "suites/operations/capacity_gate/queues.hpp"
 
-namespace moe::gates {
+namespace moe::capacity_gate {
 
 // Whether the experts that this token may hide give losses that the bound can tell apart.
 bool choice_changes_aux_loss(const CaseData& data, size_t rank, const RankRoutes& routes,
@@ -13,4 +13,4 @@ void check_z_loss(const CaseData& data, size_t rank, const RankRoutes& routes, V
 void check_aux_loss(const CaseData& data, size_t rank, const RankRoutes& routes,
                     const Queues& queues, Verdict& verdict);
 
-}  // namespace moe::gates
+}  // namespace moe::capacity_gate

@@ -1,43 +1,34 @@
-#include "suites/common/cuts.hpp"
-
 #include "suites/operations/capacity_gate/spec.hpp"
 
-namespace moe::gates {
-namespace {
+namespace moe::capacity_gate {
 
-int64_t expert_count(const CaseData& data) { return shape_of(data.ranks[0].inputs).experts; }
-int64_t experts_a_rank(const CaseData& data) { return expert_count(data) / std::ssize(data.ranks); }
-
-void keep_experts(CaseData& data, const Places& kept) {
-  keep_along(data, {{"logits", 1}, {"noise", 1}, {"weight", 0}, {"bias", 0}}, kept);
-  limit_attribute(data, "k", std::ssize(kept));
+// The experts must divide among the ranks, so they also go with their rank, or alike from each.
+std::vector<ShrinkStep> shrink_steps(const Operation& operation) {
+  const ShrinkStep ranks = shrink_ranks();
+  const ShrinkStep plain_experts = shrink_along(operation, E);
+  const ShrinkStep experts = plain_experts.then(
+      [=](CaseData& data) { limit_attribute(data, kTopK, plain_experts.size(data)); });
+  const auto local_experts = [=](const CaseData& data) {
+    return experts.size(data) / ranks.size(data);
+  };
+  const auto keep_ranks_with_their_experts = [=](CaseData& data, const IndexList& kept) {
+    const int64_t each = local_experts(data);
+    experts.keep(data, indices_in_blocks(kept, all_indices(each), each));
+    ranks.keep(data, kept);
+  };
+  const auto keep_local_experts = [=](CaseData& data, const IndexList& kept) {
+    experts.keep(data, indices_in_blocks(all_indices(ranks.size(data)), kept, local_experts(data)));
+  };
+  return {ranks,
+          {"", ranks.size, keep_ranks_with_their_experts},
+          shrink_attribute(kCapacity),
+          shrink_attribute(kMinCapacity),
+          shrink_along(operation, T),
+          {"", [=](const CaseData& data) { return ranks.size(data) > 1 ? local_experts(data) : 0; },
+           keep_local_experts},
+          experts,
+          shrink_attribute(kTopK),
+          shrink_along(operation, D)};
 }
 
-void keep_local_experts(CaseData& data, const Places& kept) {
-  keep_experts(data,
-               places_in_blocks(all_places(std::ssize(data.ranks)), kept, experts_a_rank(data)));
-}
-
-void keep_ranks_with_their_experts(CaseData& data, const Places& kept) {
-  const int64_t each = experts_a_rank(data);
-  keep_experts(data, places_in_blocks(kept, all_places(each), each));
-  keep_ranks(data, kept);
-}
-
-}  // namespace
-
-std::vector<Cut> cuts() {
-  return {
-      ranks_cut(),
-      {"", ranks_cut().size, keep_ranks_with_their_experts},
-      attribute_cut("capacity"),
-      attribute_cut("min_capacity"),
-      per_rank_cut("tokens", {{"logits", 0}, {"x", 0}, {"noise", 0}, {"draw", 0}, {"mask", 0}}),
-      {"", [](const CaseData& data) { return data.ranks.size() > 1 ? experts_a_rank(data) : 0; },
-       keep_local_experts},
-      {"experts", expert_count, keep_experts},
-      attribute_cut("k"),
-      common_cut("d_model", {{"x", 1}, {"weight", 1}})};
-}
-
-}  // namespace moe::gates
+}  // namespace moe::capacity_gate

@@ -1,14 +1,73 @@
 #pragma once
 
-#include "harness/cases/operation.hpp"
 #include "reference/capacity_gate/capacity.hpp"
+#include "reference/capacity_gate/capacity_gate.hpp"
+#include "suites/common/designs.hpp"
 
-namespace moe::gates {
+namespace moe::capacity_gate {
 
-const Operation& operation();
+using reference::AuxLoss;
+using reference::CapacityRule;
+using reference::Weighting;
+enum class Drop : uint8_t { kAny, kPosition, kSlot, kWeight };
 
-const Field& weighting_field();
-const Field& aux_loss_field();
+// Large enough for "no limit", and small enough that every capacity is exact in a double.
+inline constexpr int64_t kMaxCapacity = int64_t{1} << 52;
+
+inline const auto kWeighting =
+    Field::enumeration<Weighting>("weighting", {{"logit", Weighting::kLogit},
+                                                {"softmax", Weighting::kSoftmax},
+                                                {"selected_softmax", Weighting::kSelectedSoftmax},
+                                                {"kept_softmax", Weighting::kKeptSoftmax}})
+        .by_default("softmax")
+        .means("a kept route's weight");
+inline const auto kCapacity =
+    Field::integer("capacity", 0, kMaxCapacity).means("the most routes that an expert keeps");
+inline const auto kCapacityFactor = Field::real("capacity_factor", 0, 1e9)
+                                        .with_axis_name("factor")
+                                        .means("gives the capacity, by the rule");
+inline const auto kCapacityRule =
+    Field::enumeration<CapacityRule>("capacity_rule",
+                                     {{"per_expert", CapacityRule::kPerExpert},
+                                      {"per_batch", CapacityRule::kPerBatch},
+                                      {"per_local_expert", CapacityRule::kPerLocalExpert},
+                                      {"floor_per_expert", CapacityRule::kFloorPerExpert}})
+        .with_axis_name("rule")
+        .means("the capacity's formula");
+inline const auto kMinCapacity =
+    Field::integer("min_capacity", 0, kMaxCapacity).by_default(0).means("the capacity's floor");
+inline const auto kShared = Field::flag("shared").means("all ranks share each expert's capacity");
+inline const auto kDrop = Field::enumeration<Drop>("drop", {{"any", Drop::kAny},
+                                                            {"position", Drop::kPosition},
+                                                            {"slot", Drop::kSlot},
+                                                            {"weight", Drop::kWeight}})
+                              .means("which routes a full expert keeps");
+inline const auto kNoiseEps =
+    Field::real("noise_eps", 0).by_default(0.1).means("the size of `noise`");
+inline const auto kAuxLoss =
+    Field::enumeration<AuxLoss>("aux_loss", {{"all_routes", AuxLoss::kAllRoutes},
+                                             {"first_choice", AuxLoss::kFirstChoice},
+                                             {"kept", AuxLoss::kKept}})
+        .means("the routes that the auxiliary loss counts");
+
+inline const auto kModelWidth =
+    Field::integer("d_model", 1, 1 << 20).means("D; if set, the inputs are `x` and `weight`");
+inline const auto kBias = Field::flag("bias").means("whether that input is given");
+inline const auto kNoise = Field::flag("noise").means("whether that input is given");
+inline const auto kDraw = Field::flag("draw").means("whether that input is given");
+inline const auto kMask = Field::choice("mask", {"none", "tail", "random", "nan_padding", "all"})
+                              .means("which tokens are padding");
+inline const auto kUneven =
+    Field::flag("uneven").means("ranks have different batches, and rank 1 none");
+inline const auto kInput = [] {
+  std::vector<std::string> designs = finite_logit_designs();
+  designs.emplace_back("sparse");
+  return Field::choice("input", designs).means("the design of the logits, or of `x`");
+}();
+
+inline const Size T = Size{"T", "tokens"}.split_among_ranks().at_most(kMaxTokens);
+inline const Size E = Size{"E", "experts"}.equal_on_all_ranks().at_most(kMaxExperts);
+inline const Size D = Size{"D", "d_model"}.at_least(1);
 
 struct GateShape {
   int64_t tokens;
@@ -22,12 +81,8 @@ inline bool is_real(const Tensor* mask, int64_t token) {
 
 reference::CapacityRules capacity_rules(const Settings& attributes, int64_t experts);
 
-Settings attributes_of(const Settings& axes);
-void check_design(const Settings& axes);
-std::vector<std::string> input_designs();
-CaseData generate_case(const Settings& axes, const RandomStream& random);
-
+void generate_inputs(const Settings& axes, const RandomStream& random, CaseData& data);
 void judge(const CaseData& data, Verdict& verdict);
-std::vector<Cut> cuts();
+std::vector<ShrinkStep> shrink_steps(const Operation& operation);
 
-}  // namespace moe::gates
+}  // namespace moe::capacity_gate

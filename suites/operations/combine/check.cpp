@@ -1,81 +1,76 @@
+#include "reference/combine/combine.hpp"
 #include "suites/common/eigen_views.hpp"
 #include "suites/common/judging.hpp"
-#include "suites/operations/exchange/spec.hpp"
+#include "suites/operations/combine/spec.hpp"
 
-namespace moe::scatter {
+namespace moe::combine {
 namespace {
 
-struct Terms {
+// A token is judged a block of columns at a time. All its routes may name one row, so k times H
+// can be far more than the file holds.
+constexpr int64_t kBlockElements = 4096;
+
+// A token's kept routes.
+struct KeptRoutes {
+  std::vector<int64_t> rows;
   reference::Row weights;
-  reference::Matrix rows;
 };
 
-// All routes may name one row, so k times H can be far more than the file holds.
-constexpr int64_t kMostTermElements = int64_t{1} << 20;
-
-Terms kept_terms(const Tensors& inputs, int64_t token, int64_t first_column) {
-  const Tensor& map = inputs.at("row_of_route");
-  const int64_t k = map.extent(1);
-  const int64_t hidden = inputs.at("rows").extent(1);
-  const int64_t columns =
-      std::min(hidden - first_column, kMostTermElements / std::max<int64_t>(k, 1) + 1);
-  Terms terms{reference::Row(k), reference::Matrix(k, columns)};
-  Eigen::Index kept = 0;
-  for (int64_t route = token * k; route < (token + 1) * k; ++route) {
-    if (map.integer(route) < 0) continue;
-    terms.weights[kept] = inputs.at("weights").real(route);
-    inputs.at("rows").read(map.integer(route) * hidden + first_column,
-                           {&terms.rows(kept++, 0), static_cast<size_t>(columns)});
+KeptRoutes kept_routes(const Tensors& inputs, int64_t token) {
+  const reference::Row rows = read_row(inputs.at("row_of_route"), token);
+  const reference::Row weights = read_row(inputs.at("weights"), token);
+  KeptRoutes kept{{}, reference::Row((rows >= 0).count())};
+  for (int64_t slot = 0; slot < rows.size(); ++slot) {
+    if (rows[slot] < 0) continue;
+    kept.weights[std::ssize(kept.rows)] = weights[slot];
+    kept.rows.push_back(static_cast<int64_t>(rows[slot]));
   }
-  terms.weights.conservativeResize(kept);
-  terms.rows.conservativeResize(kept, Eigen::NoChange);
-  return terms;
+  return kept;
 }
 
-void judge_token(const reference::Arithmetic& arithmetic, const Terms& terms, int64_t token,
-                 int64_t first_column, const Place& place, FloatOutput& y) {
-  const reference::WeightedSum sum = arithmetic.weighted_sum(terms.weights, terms.rows);
-  reference::Row got(terms.rows.cols());
-  y.tensor().read(token * y.tensor().extent(1) + first_column,
-                  {got.data(), static_cast<size_t>(got.size())});
-  for (int64_t column = 0; column < got.size(); ++column) {
-    const reference::Bounded wanted = sum.bounded[column];
-    const auto at = [&] { return place.at("column", first_column + column); };
-    if (terms.weights.size() == 0) {
-      if (got[column] != 0) y.fail(got[column], 0, 0, at());
-    } else if (!std::isfinite(wanted.value)) {
-      // A term that is not finite must show, unless a weight of 0 lets it be skipped.
-      if (std::isfinite(got[column]) && (terms.weights != 0).all()) {
-        y.fail(got[column], wanted.value, 0, at());
+void judge_token(const Tensors& inputs, const reference::Format& compute, int64_t token,
+                 const Location& location, FloatOutput& y) {
+  const KeptRoutes kept = kept_routes(inputs, token);
+  const int64_t hidden = y.tensor().extent(1);
+  const int64_t block = std::max<int64_t>(kBlockElements / (kept.weights.size() + 1), 1);
+  for (int64_t first = 0; first < hidden; first += block) {
+    const int64_t columns = std::min(block, hidden - first);
+    const reference::CombinedRow sum(
+        kept.weights, read_block(inputs.at("rows"), kept.rows, first, columns), compute);
+    const reference::Matrix got = read_block(y.tensor(), {token}, first, columns);
+    for (int64_t i = 0; i < columns; ++i) {
+      const auto column = [&] { return location.at("column", first + i); };
+      if (kept.rows.empty()) {
+        if (got(i) != 0) y.fail(got(i), 0, 0, column());
+      } else if (!std::isfinite(sum[i].exact)) {
+        // A term that is not finite must show, unless a weight of 0 lets it be skipped.
+        const bool must_show = (kept.weights != 0).all();
+        if (must_show && std::isfinite(got(i))) y.fail(got(i), sum[i].exact, 0, column());
+      } else if (std::isfinite(got(i)) || !sum.may_overflow(i)) {
+        if (!y.admits(got(i), sum[i])) y.fail(got(i), sum[i], column());
       }
-    } else if (std::isfinite(got[column]) || !sum.may_overflow[column]) {
-      if (!y.admits(got[column], wanted)) y.fail(got[column], wanted, at());
     }
   }
 }
 
 }  // namespace
 
-void judge_combine(const CaseData& data, Verdict& verdict) {
-  const reference::Arithmetic arithmetic(reference::Format::named(data.attributes.text("compute")));
+void judge(const CaseData& data, Verdict& verdict) {
+  const reference::Format compute(data.attributes[kCompute]);
   for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
     const Tensors& inputs = data.ranks[rank].inputs;
     const Tensor& output = data.ranks[rank].outputs.at("y");
-    const auto judge_part = [&](int64_t first, int64_t end, Verdict& part) {
+    if (output.size() == 0) continue;
+    const auto judge_tokens = [&](int64_t first, int64_t end, Verdict& part) {
       FloatOutput y(output, "y",
                     "y must be the sum of weight times row over the token's kept routes", part);
       for (int64_t token = first; token < end; ++token) {
-        for (int64_t column = 0; column < output.extent(1);) {
-          const Terms terms = kept_terms(inputs, token, column);
-          judge_token(arithmetic, terms, token, column,
-                      Place::on_rank(data, rank).at("token", token), y);
-          column += terms.rows.cols();
-        }
+        judge_token(inputs, compute, token, Location::on_rank(data, rank).at("token", token), y);
       }
     };
-    judge_in_chunks(output.size() > 0 ? output.extent(0) : 0,
-                    output.extent(1) * inputs.at("weights").extent(1), verdict, judge_part);
+    const int64_t terms_of_token = output.extent(1) * inputs.at("weights").extent(1);
+    judge_in_chunks(output.extent(0), terms_of_token, verdict, judge_tokens);
   }
 }
 
-}  // namespace moe::scatter
+}  // namespace moe::combine

@@ -1,25 +1,12 @@
-#include "suites/operations/exchange/check.hpp"
-
 #include <fmt/core.h>
 
-#include "suites/common/contract.hpp"
+#include "suites/operations/exchange/spec.hpp"
 
-namespace moe::scatter {
+namespace moe::exchange {
 namespace {
 
 using reference::ExchangeLayout;
 using reference::Segment;
-
-// Rows lie either on their source rank, in x, or on their expert's owner, in y.
-enum class Side : uint8_t { kX, kY };
-
-const char* name_of(Side side) { return side == Side::kX ? "x" : "y"; }
-int64_t rank_of(const Segment& segment, Side side) {
-  return side == Side::kX ? segment.source : segment.owner;
-}
-int64_t first_of(const Segment& segment, Side side) {
-  return side == Side::kX ? segment.first_in_x : segment.first_in_y;
-}
 
 // Judges the output on side `to` against the input on side `from`.
 class RowsCheck {
@@ -29,7 +16,7 @@ class RowsCheck {
         from_(from),
         to_(to),
         counts_(counts_of(data)),
-        layout_(chosen<ExchangeLayout>(data.attributes, exchange_layout_field())),
+        layout_(data.attributes[kLayout]),
         segments_(reference::segments(counts_, layout_)) {}
 
   void run(Verdict& verdict) const {
@@ -38,18 +25,18 @@ class RowsCheck {
       const auto r = static_cast<int64_t>(rank);
       const int64_t rows =
           to_ == Side::kX ? counts_.row(r).sum() : reference::global_count(counts_, r).sum();
-      sized &= check_row_count(output(r), name_of(to_), rows, false, Place::on_rank(data_, rank),
-                               verdict);
+      sized &= check_row_count(output(r), rows_name(to_), rows, false,
+                               Location::on_rank(data_, rank), verdict);
     }
     if (!sized || output(0).extent(1) == 0) return;
     for_each_wrong_row(segments_, [&](const Segment& segment, int64_t i) {
-      verdict.fail(name_of(to_), [&](Failure& failure) { explain(segment, i, failure); });
+      verdict.fail(rows_name(to_), [&](Failure& failure) { explain(segment, i, failure); });
     });
   }
 
  private:
-  const Tensor& input(int64_t rank) const { return data_.ranks[rank].inputs.at(name_of(from_)); }
-  const Tensor& output(int64_t rank) const { return data_.ranks[rank].outputs.at(name_of(to_)); }
+  const Tensor& input(int64_t rank) const { return data_.ranks[rank].inputs.at(rows_name(from_)); }
+  const Tensor& output(int64_t rank) const { return data_.ranks[rank].outputs.at(rows_name(to_)); }
 
   template <class Visit>
   void for_each_wrong_row(const std::vector<Segment>& segments, Visit visit) const {
@@ -87,16 +74,18 @@ class RowsCheck {
     failure.where = {{"rank", rank}, {"row", row}};
     failure.wanted = describe(segment, i);
     failure.got = origin_of(got).value_or(describe_damage(got, wanted, output(rank).dtype()));
-    failure.message = fmt::format("in {}, rank {} row {} should be {}; it is {}", name_of(to_),
+    failure.message = fmt::format("in {}, rank {} row {} should be {}; it is {}", rows_name(to_),
                                   rank, row, failure.wanted, failure.got);
 
-    const size_t other = 1 - static_cast<size_t>(layout_);
+    const ExchangeLayout other = layout_ == ExchangeLayout::kExpertMajor
+                                     ? ExchangeLayout::kRankMajor
+                                     : ExchangeLayout::kExpertMajor;
     bool matches_other = true;
-    for_each_wrong_row(reference::segments(counts_, static_cast<ExchangeLayout>(other)),
+    for_each_wrong_row(reference::segments(counts_, other),
                        [&](const Segment&, int64_t) { matches_other = false; });
     if (matches_other) {
-      failure.message += fmt::format(". The whole output matches the other layout, '{}'",
-                                     exchange_layout_field().choices[other]);
+      failure.message +=
+          fmt::format(". The whole output matches the other layout, '{}'", kLayout.spelling(other));
     }
   }
 
@@ -109,11 +98,6 @@ class RowsCheck {
 };
 
 }  // namespace
-
-const Field& exchange_layout_field() {
-  static const Field field = Field::choice("layout", {"expert_major", "rank_major"});
-  return field;
-}
 
 reference::Counts counts_of(const CaseData& data) {
   reference::Counts counts(data.ranks.size(), data.ranks.front().inputs.at("local_count").size());
@@ -130,7 +114,7 @@ void judge_scatter(const CaseData& data, Verdict& verdict) {
         &data.ranks[rank].outputs.at("global_count"), "global_count",
         reference::global_count(counts, static_cast<int64_t>(rank)),
         "global_count[s * n + j] must be the rows that rank s has for this rank's expert j",
-        Place::on_rank(data, rank), "index", verdict);
+        Location::on_rank(data, rank), "index", verdict);
   }
   RowsCheck(data, Side::kX, Side::kY).run(verdict);
 }
@@ -144,4 +128,4 @@ void judge_round_trip(const CaseData& data, Verdict& verdict) {
   RowsCheck(data, Side::kX, Side::kX).run(verdict);
 }
 
-}  // namespace moe::scatter
+}  // namespace moe::exchange

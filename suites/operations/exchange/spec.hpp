@@ -1,14 +1,48 @@
+// global_scatter, global_gather, and the two back to back.
 #pragma once
 
-#include "harness/cases/operation.hpp"
+#include "reference/exchange/exchange.hpp"
+#include "suites/common/rows.hpp"
 
-namespace moe::scatter {
+namespace moe::exchange {
 
-const Operation& permute();
-const Operation& combine();
-void judge_combine(const CaseData& data, Verdict& verdict);
-const Operation& global_scatter();
-const Operation& global_gather();
-const Operation& global_round_trip();
+inline const auto kLayout =
+    Field::enumeration<reference::ExchangeLayout>(
+        "layout", {{"expert_major", reference::ExchangeLayout::kExpertMajor},
+                   {"rank_major", reference::ExchangeLayout::kRankMajor}})
+        .means("the order of the rows of `y`");
 
-}  // namespace moe::scatter
+inline const auto kMostRows =
+    Field::integer("most_rows", 1, 1 << 24).by_default(3).means("the largest count");
+inline const auto kLoad =
+    Field::choice("load", {"positive", "zeros", "idle_sender", "idle_receiver", "idle_rank",
+                           "one_expert", "unequal", "zipf", "empty"})
+        .means("the pattern of the counts");
+inline const auto kCountDType = kIndexDType.by_default("i64");
+
+inline const Size H = Size{"H", "hidden"}.equal_on_all_ranks();
+
+// Rows lie either on their source rank, in x, or on their expert's owner, in y.
+enum class Side : uint8_t { kX, kY };
+
+inline const char* rows_name(Side side) { return side == Side::kX ? "x" : "y"; }
+inline Side input_side(const CaseData& data) {
+  return data.ranks[0].inputs.contains("x") ? Side::kX : Side::kY;
+}
+inline int64_t rank_of(const reference::Segment& segment, Side side) {
+  return side == Side::kX ? segment.source : segment.owner;
+}
+inline int64_t first_of(const reference::Segment& segment, Side side) {
+  return side == Side::kX ? segment.first_in_x : segment.first_in_y;
+}
+
+// Every rank's `local_count`.
+reference::Counts counts_of(const CaseData& data);
+
+void generate_inputs(Side side, const Settings& axes, const RandomStream& random, CaseData& data);
+void judge_scatter(const CaseData& data, Verdict& verdict);
+void judge_gather(const CaseData& data, Verdict& verdict);
+void judge_round_trip(const CaseData& data, Verdict& verdict);
+std::vector<ShrinkStep> shrink_steps(const Operation& operation);
+
+}  // namespace moe::exchange

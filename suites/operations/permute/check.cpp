@@ -1,10 +1,9 @@
-#include "suites/operations/permute/check.hpp"
-
 #include <fmt/core.h>
 
 #include "suites/common/memory_budget.hpp"
+#include "suites/operations/permute/spec.hpp"
 
-namespace moe::scatter {
+namespace moe::permute {
 namespace {
 
 using reference::Indices;
@@ -17,9 +16,9 @@ class PermuteCheck {
         x_(find(data.ranks[rank].inputs, "x")),
         k_(data.ranks[rank].inputs.at("ids").extent(1)),
         expert_of_route_(experts_of_routes(data.ranks[rank].inputs)),
-        layout_(expert_of_route_, attributes_.integer("experts"), attributes_.integer("align")),
+        layout_(expert_of_route_, attributes_[kExperts], attributes_[kAlign]),
         row_of_route_(Indices::Constant(expert_of_route_.size(), -1)),
-        place_(Place::on_rank(data, rank)),
+        place_(Location::on_rank(data, rank)),
         verdict_(verdict) {}
 
   void run() {
@@ -27,8 +26,8 @@ class PermuteCheck {
     if (!has_rows("route_of_row", layout_.rows())) return;
     const bool has_copies = x_ != nullptr && has_rows("rows", layout_.rows());
     // Only now, as padding can make it far larger than a file with too few rows.
-    const reference::Permutation stable(expert_of_route_, attributes_.integer("experts"),
-                                        attributes_.integer("align"));
+    const reference::Permutation stable(expert_of_route_, attributes_[kExperts],
+                                        attributes_[kAlign]);
     bool all_placed = true;
     for (int64_t expert = 0; expert < layout_.counts.size(); ++expert) {
       for (int64_t row = layout_.offsets[expert]; row < layout_.offsets[expert + 1]; ++row) {
@@ -56,7 +55,7 @@ class PermuteCheck {
   }
 
   void check_layout_outputs() const {
-    const int64_t align = attributes_.integer("align");
+    const int64_t align = attributes_[kAlign];
     check_indices(find(outputs_, "offsets"), "offsets", layout_.offsets,
                   "'offsets' must add up the experts' routes, each rounded up to 'align'", place_,
                   "expert", verdict_);
@@ -84,15 +83,13 @@ class PermuteCheck {
   }
 
   void check_padding(int64_t row, int64_t expert, int64_t got) const {
-    if (got == attributes_.integer("padding_value")) return;
+    if (got == attributes_[kPaddingValue]) return;
     verdict_.fail("padding", [&](Failure& failure) {
-      failure = {"padding",
-                 fmt::format("expert {}'s routes must be followed by 'padding_value'", expert),
-                 place_.at("row", row).list(),
-                 describe(got),
-                 std::to_string(attributes_.integer("padding_value")),
-                 {},
-                 0};
+      failure.message =
+          fmt::format("expert {}'s routes must be followed by 'padding_value'", expert);
+      failure.where = place_.at("row", row).list();
+      failure.got = describe(got);
+      failure.wanted = std::to_string(attributes_[kPaddingValue]);
     });
   }
 
@@ -102,27 +99,22 @@ class PermuteCheck {
         route >= 0 && route < expert_of_route_.size() && expert_of_route_[route] == expert;
     if (!own || row_of_route_[route] >= 0) {
       verdict_.fail("route_of_row", [&](Failure& failure) {
-        failure = {
-            "route_of_row",
-            "an expert's rows must hold each of its routes once",
-            place_.at("row", row).list(),
-            describe(route) + (own ? fmt::format(", as in row {}", row_of_route_[route]) : ""),
-            fmt::format("{} route to expert {}", own ? "another" : "a", expert),
-            {},
-            0};
+        failure.message = "an expert's rows must hold each of its routes once";
+        failure.where = place_.at("row", row).list();
+        failure.got =
+            describe(route) + (own ? fmt::format(", as in row {}", row_of_route_[route]) : "");
+        failure.wanted = fmt::format("{} route to expert {}", own ? "another" : "a", expert);
       });
       return false;
     }
     row_of_route_[route] = row;
     if (is_stable_ && route != stable_route) {
       verdict_.fail("stable_order", [&](Failure& failure) {
-        failure = {"stable_order",
-                   "under 'stable', an expert's routes must be in the order of their flat index",
-                   place_.at("row", row).list(),
-                   describe(route),
-                   describe(stable_route),
-                   {},
-                   0};
+        failure.message =
+            "under 'stable', an expert's routes must be in the order of their flat index";
+        failure.where = place_.at("row", row).list();
+        failure.got = describe(route);
+        failure.wanted = describe(stable_route);
       });
     }
     return true;
@@ -133,14 +125,11 @@ class PermuteCheck {
     if (got == row_bytes(*x_, token)) return;
     verdict_.fail("rows", [&](Failure& failure) {
       const std::optional<int64_t> origin = find_row(*x_, got);
-      failure = {"rows",
-                 "a row must have the bits of its route's token",
-                 place_.at("row", row).list(),
-                 origin ? fmt::format("token {}", *origin)
-                        : describe_damage(got, row_bytes(*x_, token), x_->dtype()),
-                 fmt::format("token {}", token),
-                 {},
-                 0};
+      failure.message = "a row must have the bits of its route's token";
+      failure.where = place_.at("row", row).list();
+      failure.got = origin ? fmt::format("token {}", *origin)
+                           : describe_damage(got, row_bytes(*x_, token), x_->dtype());
+      failure.wanted = fmt::format("token {}", token);
     });
   }
 
@@ -148,11 +137,11 @@ class PermuteCheck {
   const Tensors& outputs_;
   const Tensor* x_;
   int64_t k_;
-  bool is_stable_ = attributes_.text("order") == "stable";
+  bool is_stable_ = attributes_[kOrder] == Order::kStable;
   Indices expert_of_route_;
   reference::ExpertRows layout_;
   Indices row_of_route_;  // as the output has them
-  Place place_;
+  Location place_;
   Verdict& verdict_;
 };
 
@@ -166,7 +155,7 @@ Indices experts_of_routes(const Tensors& inputs) {
   return ids;
 }
 
-void judge_permute(const CaseData& data, Verdict& verdict) {
+void judge(const CaseData& data, Verdict& verdict) {
   for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
     MemoryBudget memory("to sort the routes");
     memory.take(4 * sizeof(int64_t) * data.ranks[rank].inputs.at("ids").size());
@@ -174,4 +163,4 @@ void judge_permute(const CaseData& data, Verdict& verdict) {
   }
 }
 
-}  // namespace moe::scatter
+}  // namespace moe::permute

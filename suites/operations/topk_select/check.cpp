@@ -1,12 +1,10 @@
 #include <fmt/format.h>
 
-#include "reference/topk_select/clear_winners.hpp"
-#include "suites/common/contract.hpp"
 #include "suites/common/eigen_views.hpp"
-#include "suites/operations/topk_select/choice_check.hpp"
+#include "suites/operations/topk_select/clear_winners.hpp"
 #include "suites/operations/topk_select/spec.hpp"
 
-namespace moe::topk {
+namespace moe::topk_select {
 namespace {
 
 using reference::Row;
@@ -22,52 +20,52 @@ std::string weight_rule(const reference::TopkRules& rules) {
 }
 
 reference::TopkRules rules_of(const Settings& attributes) {
-  return {chosen<reference::Scoring>(attributes, scoring_field()),
-          attributes.real("softcap"),
-          attributes.flag("renormalize"),
-          attributes.real("scale"),
-          attributes.integer("groups"),
-          attributes.text("group_score") == "max",
-          attributes.has("renormalize_eps") ? attributes.real("renormalize_eps") : 0};
+  return {attributes[kScoring],
+          attributes[kSoftcap],
+          attributes[kRenormalize],
+          attributes[kScale],
+          attributes[kGroups],
+          attributes[kGroupScore] == GroupScore::kMax,
+          attributes.has(kRenormalizeEps) ? attributes[kRenormalizeEps] : 0};
 }
 
 void judge_tokens(const CaseData& data, const reference::TopkRules& rules, size_t rank,
                   int64_t first, int64_t end, Verdict& verdict) {
   const Settings& attributes = data.attributes;
-  const reference::Arithmetic arithmetic(reference::Format::named(attributes.text("compute")));
-  const ChoiceRules choice{rules.groups, top_groups(attributes), attributes.flag("sorted"),
-                           attributes.text("ties") == "lowest_index"};
+  const reference::Format compute(attributes[kCompute]);
+  const ChoiceRules choice{rules.groups, top_groups(attributes), attributes[kSorted],
+                           attributes[kTies] == Ties::kLowestIndex};
   const auto& [inputs, outputs] = data.ranks[rank];
   const Tensor& all_logits = inputs.at("logits");
   const int64_t experts = all_logits.extent(1);
-  const int64_t k = attributes.integer("k");
+  const int64_t k = attributes[kTopK];
 
   const Row bias = inputs.contains("bias") ? read_row(inputs.at("bias"), 0) : Row::Zero(experts);
   IdRows ids(outputs.at("ids"), experts, false);
   FloatOutput weights(outputs.at("weights"), "weights", weight_rule(rules), verdict);
 
-  reference::ClearWinners clear_winners(arithmetic, rules, bias, choice.top_groups, choice.sorted);
+  ClearWinners clear_winners(rules, choice, bias, all_logits.dtype(), compute);
   Row logits(experts);
   std::vector<double> got(k);
-  const Place on_rank = Place::on_rank(data, rank);
+  const Location on_rank = Location::on_rank(data, rank);
   for (int64_t token = first; token < end; ++token) {
-    const Place place = on_rank.at("token", token);
-    if (!ids.read(token, place, verdict)) continue;
+    const Location location = on_rank.at("token", token);
+    if (!ids.read(token, location, verdict)) continue;
     all_logits.read(token * experts, {logits.data(), static_cast<size_t>(experts)});
     std::optional<std::vector<reference::Bounded>> wanted =
         clear_winners.weights(logits, ids.row());
     if (!wanted) {
-      if (TopkRow::is_free(arithmetic, rules, logits)) continue;
-      const TopkRow row(arithmetic, rules, logits, bias);
-      ChoiceCheck(choice, row, logits, bias, ids, place).run(verdict);
-      wanted = row.weights(ids.row());
+      if (TopkRow::is_unspecified(rules, logits, compute)) continue;
+      const TopkRow row(rules, logits, bias, compute);
+      ChoiceCheck(choice, row, logits, bias, ids, location).run(verdict);
+      wanted = topk_weights(rules, row.scores, bias, ids.row(), compute);
     }
     weights.tensor().read(token * k, got);
     for (int64_t slot = 0; slot < k; ++slot) {
       const reference::Bounded& weight = (*wanted)[slot];
       // -inf times a scale of 0 has no value.
-      if (std::isnan(weight.value) || weights.admits(got[slot], weight)) continue;
-      weights.fail(got[slot], weight, place.at("slot", slot));
+      if (std::isnan(weight.exact) || weights.admits(got[slot], weight)) continue;
+      weights.fail(got[slot], weight, location.at("slot", slot));
     }
   }
 }
@@ -119,4 +117,4 @@ void judge(const CaseData& data, Verdict& verdict) {
   verdict.merge(found);
 }
 
-}  // namespace moe::topk
+}  // namespace moe::topk_select

@@ -3,10 +3,12 @@
 
 #include <bit>
 
-#include "harness/cases/cover.hpp"
+#include "harness/grids/cover.hpp"
+#include "harness/spec/validate.hpp"
+#include "suites/catalog.hpp"
 #include "suites/operations/topk_select/spec.hpp"
 
-namespace moe::topk {
+namespace moe::topk_select {
 namespace {
 
 struct TinyRow {
@@ -63,7 +65,7 @@ struct TinyRow {
         {{{"logits", Tensor::of(DType::kF32, {1, kExperts}, keys)}},
          {{"ids", Tensor::of(DType::kU8, {1, 2}, {ids.begin(), ids.end()})},
           {"weights", Tensor::of(DType::kF32, {1, 2}, {keys[ids[0]], keys[ids[1]]})}}});
-    validate_inputs(operation(), data);
+    validate_inputs(catalog().operation("topk_select"), data);
     Verdict verdict;
     judge(data, verdict);
     return verdict.passed();
@@ -83,4 +85,4 @@ TEST(TopkCheck, AcceptsExactlyTheLegalIds) {
 }
 
 }  // namespace
-}  // namespace moe::topk
+}  // namespace moe::topk_select

@@ -6,7 +6,7 @@
 #include "reference/topk_select/topk_select.hpp"
 #include "suites/common/judging.hpp"
 
-namespace moe::topk {
+namespace moe::topk_select {
 
 struct ChoiceRules {
   int64_t groups;
@@ -19,23 +19,24 @@ struct ChoiceRules {
 class ChoiceCheck {
  public:
   ChoiceCheck(const ChoiceRules& rules, const reference::TopkRow& row, const reference::Row& logits,
-              const reference::Row& bias, const IdRows& ids, const Place& place);
+              const reference::Row& bias, const IdRows& ids, const Location& location);
 
   void run(Verdict& verdict) const;
 
  private:
-  // An expert that should have had a slot's place, if its group took part.
-  struct Objection {
+  // An expert that should have been in this slot, if its group took part.
+  struct Missed {
     int64_t expert;
     int64_t slot;
-    bool about_a_tie;
+    bool is_tie;
   };
 
-  std::pair<double, double> identity_of(int64_t expert) const {
+  std::pair<double, double> logit_and_bias(int64_t expert) const {
     return {logits_[expert], bias_[expert]};
   }
-  std::optional<Objection> objection_in(int64_t first, int64_t end) const;
-  void report(const Objection& objection, Verdict& verdict) const;
+  // Among the experts from `first` to `end`.
+  std::optional<Missed> find_missed(int64_t first, int64_t end) const;
+  void report(const Missed& missed, Verdict& verdict) const;
   void check_groups(Verdict& verdict) const;
   void check_order(Verdict& verdict) const;
   std::string describe(int64_t expert) const;
@@ -46,9 +47,9 @@ class ChoiceCheck {
   const reference::Row& logits_;
   const reference::Row& bias_;
   const IdRows& ids_;
-  Place place_;
-  int64_t weakest_;             // the chosen expert whose key can be raised least
-  std::vector<int64_t> twins_;  // under `lowest_index`, the chosen by logit, bias and index
+  Location location_;
+  int64_t weakest_;                // the chosen expert whose key has the lowest upper bound
+  std::vector<int64_t> by_input_;  // under `lowest_index`, the chosen by logit, bias and index
 };
 
-}  // namespace moe::topk
+}  // namespace moe::topk_select

@@ -1,46 +1,34 @@
-#include "suites/common/cuts.hpp"
-
 #include "suites/operations/topk_select/spec.hpp"
 
-namespace moe::topk {
-namespace {
+namespace moe::topk_select {
 
-Along expert_dimensions() { return {{"logits", 1}, {"bias", -1}}; }
-
-int64_t expert_count(const CaseData& data) {
-  return extent_along(data.ranks[0].inputs, expert_dimensions());
-}
-
-int64_t group_count(const CaseData& data) { return data.attributes.integer("groups"); }
-int64_t group_size(const CaseData& data) { return expert_count(data) / group_count(data); }
-
-void keep_experts(CaseData& data, const Places& kept) {
-  keep_along(data, expert_dimensions(), kept);
-  limit_attribute(data, "k", top_groups(data.attributes) * group_size(data));
-}
-
-void keep_groups(CaseData& data, const Places& kept) {
-  const int64_t size = group_size(data);
-  data.attributes.set("groups", std::ssize(kept));
-  limit_attribute(data, "top_groups", std::ssize(kept));
-  keep_experts(data, places_in_blocks(kept, all_places(size), size));
-}
-
-void keep_within_groups(CaseData& data, const Places& kept) {
-  keep_experts(data, places_in_blocks(all_places(group_count(data)), kept, group_size(data)));
-}
-
-}  // namespace
-
-std::vector<Cut> cuts() {
-  return {ranks_cut(),
-          per_rank_cut("tokens", {{"logits", 0}}),
-          {"groups", group_count, keep_groups},
-          {"", [](const CaseData& data) { return group_count(data) > 1 ? group_size(data) : 0; },
+// Groups must stay equal, so experts go a whole group at a time, or the same ones from each.
+std::vector<ShrinkStep> shrink_steps(const Operation& operation) {
+  const ShrinkStep plain_experts = shrink_along(operation, E);
+  const auto groups = [](const CaseData& data) { return data.attributes[kGroups]; };
+  const auto group_size = [=](const CaseData& data) {
+    return plain_experts.size(data) / groups(data);
+  };
+  const ShrinkStep experts = plain_experts.then([=](CaseData& data) {
+    limit_attribute(data, kTopK, top_groups(data.attributes) * group_size(data));
+  });
+  const auto keep_groups = [=](CaseData& data, const IndexList& kept) {
+    const int64_t size = group_size(data);
+    data.attributes.set(kGroups.name, std::ssize(kept));
+    limit_attribute(data, kTopGroups, std::ssize(kept));
+    experts.keep(data, indices_in_blocks(kept, all_indices(size), size));
+  };
+  const auto keep_within_groups = [=](CaseData& data, const IndexList& kept) {
+    experts.keep(data, indices_in_blocks(all_indices(groups(data)), kept, group_size(data)));
+  };
+  return {shrink_ranks(),
+          shrink_along(operation, T),
+          {"groups", groups, keep_groups},
+          {"", [=](const CaseData& data) { return groups(data) > 1 ? group_size(data) : 0; },
            keep_within_groups},
-          {"experts", expert_count, keep_experts},
-          attribute_cut("k"),
-          attribute_cut("top_groups")};
+          experts,
+          shrink_attribute(kTopK),
+          shrink_attribute(kTopGroups)};
 }
 
-}  // namespace moe::topk
+}  // namespace moe::topk_select

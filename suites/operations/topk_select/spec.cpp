@@ -1,112 +1,58 @@
 #include "suites/operations/topk_select/spec.hpp"
 
-#include "harness/core/errors.hpp"
-#include "suites/common/contract.hpp"
-#include "suites/common/designs.hpp"
-
-namespace moe::topk {
+namespace moe::topk_select {
 namespace {
 
-// The attributes that are also axes.
-std::vector<Field> rule_fields() {
-  return {k_field(),
-          scoring_field(),
-          Field::real("softcap", 0).by_default(0),
-          Field::flag("renormalize"),
-          Field::real("scale", -std::numeric_limits<float>::max()).by_default(1),
-          Field::integer("groups", 1, kMaxExperts).by_default(1),
-          Field::integer("top_groups", 1, kMaxExperts),
-          Field::choice("group_score", {"top2_sum", "max"}),
-          Field::flag("sorted"),
-          Field::choice("ties", {"any", "lowest_index"}),
-          compute_field(),
-          Field::flag("fused", true)};
-}
-
-// It has no default, so that code which passes on every attribute meets it only where it is given.
-Field epsilon_field() { return Field::real("renormalize_eps", 0, 1); }
-
-void check_rules(const Settings& rules, int64_t experts) {
-  const int64_t k = rules.integer("k");
-  const int64_t groups = rules.integer("groups");
-  const int64_t kept = top_groups(rules);
-  check_experts_and_k(experts, k);
+void check_sizes(const Sizes& sizes) {
+  const int64_t experts = sizes[E];
+  const int64_t k = sizes[kTopK];
+  const int64_t groups = sizes[kGroups];
+  const int64_t kept = top_groups(sizes.settings());
+  check_top_k(k, experts);
   if (experts % groups != 0) bad_input("{} experts do not divide into {} groups", experts, groups);
   if (kept > groups) bad_input("top_groups = {} is more than the {} groups", kept, groups);
   if (k > experts / groups * kept) {
     bad_input("k = {} is more than the {} experts in top_groups = {} groups", k,
               experts / groups * kept, kept);
   }
-  if (groups > 1 && groups == experts && rules.text("group_score") == "top2_sum") {
+  if (groups > 1 && groups == experts && sizes[kGroupScore] == GroupScore::kTop2Sum) {
     bad_input(
         "group_score 'top2_sum' needs two experts in a group, and each of the {} groups has one",
         groups);
   }
-  if (rules.text("scoring") == "identity" && rules.flag("renormalize")) {
+  if (sizes[kScoring] == Scoring::kIdentity && sizes[kRenormalize]) {
     bad_input("scoring 'identity' cannot be used with 'renormalize'");
   }
 }
 
 void check_axes(const Settings& axes) {
-  check_rules(axes, axes.integer("experts"));
-  element_count({axes.integer("tokens"), axes.integer("experts")});
-  if (axes.text("bias") == "none" && (axes.flag("bias_2d") || axes.text("bias_dtype") != "f32")) {
+  if (axes[kBias] == "none" && (axes[kBias2d] || axes[kBiasDType] != DType::kF32)) {
     bad_input("'bias_2d' and 'bias_dtype' need a bias");
   }
 }
 
-double footprint(const Settings& axes) {
-  return static_cast<double>(axes.integer("tokens") *
-                             (4 * axes.integer("experts") + 8 * axes.integer("k")));
-}
-
-void check_inputs(const CaseData& data) {
-  for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
-    const Tensor& logits = data.ranks[rank].inputs.at("logits");
-    require_dimensions(data.label(rank, "in.logits"), logits, "[T, E]", 2);
-    const int64_t experts = logits.extent(1);
-    check_rules(data.attributes, experts);
-    if (const Tensor* bias = find(data.ranks[rank].inputs, "bias")) {
-      require_shape(data.label(rank, "in.bias"), *bias, "[E] or [1, E]", {{experts}, {1, experts}});
-      require_finite(data.label(rank, "in.bias"), *bias, 0, experts);
-    }
-  }
-}
-
-std::vector<OutputSpec> outputs(const CaseData& data, size_t rank) {
-  const Shape routes{data.ranks[rank].inputs.at("logits").extent(0), data.attributes.integer("k")};
-  return {{"ids", DTypeClass::kInteger, DType::kI32, routes},
-          {"weights", DTypeClass::kFloat, DType::kF32, routes}};
-}
-
 }  // namespace
 
-const Field& scoring_field() {
-  static const Field field = Field::choice("scoring", {"softmax", "sigmoid", "identity"});
-  return field;
-}
-
-const Operation& operation() {
-  static const Operation described{
+std::vector<Operation> operations() {
+  const Size K = Size::of_attribute("k", kTopK);
+  const std::vector<Field> rules{kTopK,      kScoring,    kSoftcap, kRenormalize, kScale,   kGroups,
+                                 kTopGroups, kGroupScore, kSorted,  kTies,        kCompute, kFused};
+  return {{
       .name = "topk_select",
-      .attributes = concatenate(rule_fields(), {ranks_field(), epsilon_field()}),
-      .inputs = {{"logits"}, {"bias", DTypeClass::kFloat, false}},
+      .inputs = {floats("logits", {T, E}),
+                 floats("bias", {E}).optional().or_one_row().finite().dtype_from(kBiasDType)},
+      .outputs = {integers("ids", {T, K}), floats("weights", {T, K})},
+      .attributes = concatenate({rules, {kRanks, kRenormalizeEps}}),
       .axes = concatenate(
-          concatenate({tokens_axis(), experts_axis()}, rule_fields()),
-          {Field::choice("bias", {"none", "small", "negative", "large", "ties"}),
-           Field::flag("bias_2d"), float_dtype_axis("bias_dtype"), float_dtype_axis("dtype"),
-           layout_axis(), Field::choice("input", all_logit_designs()), epsilon_field()}),
-      .how_axes = {"fused", "layout", "renormalize_eps"},
-      .check_axes = check_axes,
-      .footprint = footprint,
-      .generate = generate_case,
-      .check_inputs = check_inputs,
-      .outputs = outputs,
+          {{kTokens, kExperts},
+           rules,
+           {kBias, kBias2d, kBiasDType, kFloatDType, kRouterLayout, kInput, kRenormalizeEps}}),
+      .generate = generate_inputs,
       .judge = judge,
-      .traffic = whole_tensors_of<outputs>,
-      .cuts = cuts,
-  };
-  return described;
+      .check_sizes = check_sizes,
+      .check_axes = check_axes,
+      .shrink_steps = shrink_steps,
+  }};
 }
 
-}  // namespace moe::topk
+}  // namespace moe::topk_select

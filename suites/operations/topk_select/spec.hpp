@@ -1,19 +1,61 @@
 #pragma once
 
-#include "harness/cases/operation.hpp"
+#include "reference/topk_select/topk_select.hpp"
+#include "suites/common/designs.hpp"
 
-namespace moe::topk {
+namespace moe::topk_select {
 
-const Operation& operation();
+using reference::Scoring;
+enum class GroupScore : uint8_t { kTop2Sum, kMax };
+enum class Ties : uint8_t { kAny, kLowestIndex };
 
-const Field& scoring_field();
+inline const auto kScoring =
+    Field::enumeration<Scoring>("scoring", {{"softmax", Scoring::kSoftmax},
+                                            {"sigmoid", Scoring::kSigmoid},
+                                            {"identity", Scoring::kIdentity}})
+        .means("turns logits into scores");
+inline const auto kSoftcap =
+    Field::real("softcap", 0).by_default(0).means("if above 0, caps the logits first");
+inline const auto kRenormalize =
+    Field::flag("renormalize").means("divide the weights by their sum");
+// It has no default, so that code which passes on every attribute meets it only where it is given.
+inline const auto kRenormalizeEps =
+    Field::real("renormalize_eps", 0, 1).keeping_data().means("added to that sum");
+inline const auto kScale = Field::real("scale", -std::numeric_limits<float>::max())
+                               .by_default(1)
+                               .means("multiplies the weights last");
+inline const auto kGroups = Field::integer("groups", 1, kMaxExperts)
+                                .by_default(1)
+                                .means("equal, contiguous groups of experts");
+inline const auto kTopGroups = Field::integer("top_groups", 1, kMaxExperts)
+                                   .means("the best groups, which take part; all if unset");
+inline const auto kGroupScore =
+    Field::enumeration<GroupScore>("group_score",
+                                   {{"top2_sum", GroupScore::kTop2Sum}, {"max", GroupScore::kMax}})
+        .means("a group's score, from its keys");
+inline const auto kSorted = Field::flag("sorted").means("slots descend by key");
+inline const auto kTies =
+    Field::enumeration<Ties>("ties", {{"any", Ties::kAny}, {"lowest_index", Ties::kLowestIndex}})
+        .means("who wins among equal experts");
+inline const auto kFused =
+    Field::flag("fused", true).keeping_data().means("asks for one kernel; changes no legal answer");
 
-CaseData generate_case(const Settings& axes, const RandomStream& random);
-void judge(const CaseData& data, Verdict& verdict);
-std::vector<Cut> cuts();
+inline const auto kBias = Field::choice("bias", {"none", "small", "negative", "large", "ties"})
+                              .means("`small` is in [0, 0.1); `negative` makes all keys so");
+inline const auto kBias2d = Field::flag("bias_2d").means("whether the bias is [1, E]");
+inline const auto kBiasDType = float_choice("bias_dtype").means("of the bias");
+inline const auto kInput =
+    Field::choice("input", all_logit_designs()).means("the design of the logits");
+
+inline const Size T = Size{"T", "tokens"}.split_among_ranks();
+inline const Size E = Size{"E", "experts"}.at_most(kMaxExperts);
 
 inline int64_t top_groups(const Settings& settings) {
-  return settings.integer(settings.has("top_groups") ? "top_groups" : "groups");
+  return settings[settings.has(kTopGroups) ? kTopGroups : kGroups];
 }
 
-}  // namespace moe::topk
+void generate_inputs(const Settings& axes, const RandomStream& random, CaseData& data);
+void judge(const CaseData& data, Verdict& verdict);
+std::vector<ShrinkStep> shrink_steps(const Operation& operation);
+
+}  // namespace moe::topk_select

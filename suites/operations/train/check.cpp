@@ -15,7 +15,7 @@ void check_state_precision(const Problem& problem, size_t rank, Verdict& verdict
     if (tensor == nullptr || size_of(tensor->dtype()) >= sizeof(float)) continue;
     verdict.fail("state_precision", [&](Failure& failure) {
       failure.message = fmt::format("'{}' must be kept in f32 or wider", entry.first);
-      failure.where = Place::on_rank(problem.data, rank).list();
+      failure.where = Location::on_rank(problem.data, rank).list();
       failure.got = info(tensor->dtype()).name;
     });
   }
@@ -26,26 +26,27 @@ void check_skip(const Problem& problem, const Step& step, size_t rank, bool skip
   const reference::Gradient& gradient = step.gradient;
   if (skipped ? gradient.may_overflow || gradient.must_overflow : !gradient.must_overflow) return;
   verdict.fail("skipped", [&](Failure& failure) {
-    const std::string& dtype = problem.data.attributes.text("gradient_dtype");
+    const std::string_view dtype = info(problem.data.attributes[kGradientDType]).name;
     failure.message =
         skipped ? fmt::format("a step must be applied when nothing can overflow at the scale {}",
-                              number(step.scale.value))
+                              number(step.scale.exact))
                 : fmt::format(
                       "a step must be skipped when its gradient, times the scale {}, is "
                       "past the range of {}",
-                      number(step.scale.value), dtype);
-    failure.where = Place::on_rank(problem.data, rank).at("step", step.index).list();
+                      number(step.scale.exact), dtype);
+    failure.where = Location::on_rank(problem.data, rank).at("step", step.index).list();
     failure.got = skipped ? "skipped" : "applied";
     failure.wanted = skipped ? "applied" : "skipped";
   });
 }
 
-void check_elements(const Problem& problem, const Step& step, size_t rank, const Values& wanted,
+// `wanted[i]` is the bound of parameter i.
+void check_elements(const Problem& problem, const Step& step, size_t rank, const auto& wanted,
                     FloatOutput output) {
-  for (int64_t i = 0; i < problem.parameters(); ++i) {
-    const double got = output.tensor().real(step.index * problem.parameters() + i);
-    if (!output.admits(got, wanted[i]))
-      output.fail(got, wanted[i], problem.parameter_place(rank, step.index, i));
+  const reference::Matrix got = problem.at_step(output.tensor(), step.index);
+  for (int64_t i = 0; i < got.size(); ++i) {
+    if (output.admits(got(i), wanted[i])) continue;
+    output.fail(got(i), wanted[i], problem.parameter_location(rank, step.index, i));
   }
 }
 
@@ -74,14 +75,8 @@ void check_clipping(const Problem& problem, const Step& step, size_t rank, Verdi
   const Tensor* before = problem.output(rank, "unclipped_gradient");
   const Tensor* after = problem.output(rank, "gradient");
   if (before == nullptr || after == nullptr) return;
-  const reference::Format format = format_of(before->dtype());
-  Values own(problem.parameters());
-  for (int64_t i = 0; i < problem.parameters(); ++i) {
-    own[i] = format.stored(
-        reference::Bounded::exactly(before->real(step.index * problem.parameters() + i)));
-  }
   check_elements(
-      problem, step, rank, problem.clipped(own),
+      problem, step, rank, problem.clipped(problem.before_storing(*before, step.index)),
       {*after, "gradient",
        "gradient must be unclipped_gradient times min(1, clip_norm / (norm + 1e-6))", verdict});
 }
@@ -91,12 +86,12 @@ void check_update(const Problem& problem, const Step& step, size_t rank, const P
   for (const auto& [name, member] : kStateOutputs) {
     const Tensor* tensor = problem.output(rank, name);
     if (tensor == nullptr) continue;
-    Values wanted(legal.size());
+    std::vector<reference::Bounded> wanted(legal.size());
     std::ranges::transform(legal, wanted.begin(), member);
     check_elements(problem, step, rank, wanted,
                    {*tensor, name,
                     fmt::format("'{}' must follow {} from the implementation's own gradient", name,
-                                problem.data.attributes.text("optimizer")),
+                                kOptimizer.spelling(problem.data.attributes[kOptimizer])),
                     verdict});
   }
 }
@@ -111,27 +106,27 @@ void check_unchanged(const Problem& problem, const Step& step, size_t rank,
       if (wanted.admits(got)) continue;
       verdict.fail("skip_changes_nothing", [&](Failure& failure) {
         failure.message = fmt::format("a skipped step must leave '{}' as it was", entry.first);
-        failure.where = problem.parameter_place(rank, step.index, i).list();
+        failure.where = problem.parameter_location(rank, step.index, i).list();
         failure.got = number(got);
-        failure.wanted = number(wanted.value);
+        failure.wanted = number(wanted.exact);
       });
     }
   }
 }
 
-void check_step(const Problem& problem, const Step& step, size_t rank, bool skipped, Course& course,
-                Verdict& verdict) {
+void check_step(const Problem& problem, const Step& step, size_t rank, bool skipped,
+                Trajectory& trajectory, Verdict& verdict) {
   check_skip(problem, step, rank, skipped, verdict);
   if (skipped) {
-    check_unchanged(problem, step, rank, course.state(), verdict);
-    return course.advance(step.index, true, course.state());
+    check_unchanged(problem, step, rank, trajectory.state(), verdict);
+    return trajectory.advance(step.index, true, trajectory.state());
   }
   check_gradient(problem, step, rank, true, verdict);
   check_gradient(problem, step, rank, false, verdict);
   check_clipping(problem, step, rank, verdict);
-  Parameters legal = course.updated(step, course.own_gradient(step.index));
+  Parameters legal = trajectory.updated(step, trajectory.own_gradient(step.index));
   check_update(problem, step, rank, legal, verdict);
-  course.advance(step.index, false, std::move(legal));
+  trajectory.advance(step.index, false, std::move(legal));
 }
 
 }  // namespace
@@ -140,30 +135,30 @@ void judge(const CaseData& data, Verdict& verdict) {
   const Problem problem(data);
   MemoryBudget memory("to bound one step");
   memory.take(problem.bytes_of_bounds());
-  const reference::LossScaler scaler = read_scaler(data.attributes);
+  const reference::LossScaler scaler = loss_scaler::read_scaler(data.attributes);
   std::vector<std::vector<bool>> skipped;
-  std::vector<Course> courses;
+  std::vector<Trajectory> trajectories;
   for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
     check_state_precision(problem, rank, verdict);
-    const auto flags = read_skipped(data, rank, problem.steps, verdict);
+    const auto flags = loss_scaler::read_skipped(data, rank, problem.steps, verdict);
     if (!flags) return;
     skipped.push_back(*flags);
-    check_scales(data, rank, scaler.scales(*flags), verdict);
-    courses.emplace_back(problem, rank);
+    loss_scaler::check_scales(data, rank, scaler.scales(*flags), verdict);
+    trajectories.emplace_back(problem, rank);
   }
   // Ranks must agree bit for bit, so rank 0's weights stand for all.
-  const Values scales = scaler.scales(skipped[0]);
+  const std::vector<reference::Bounded> scales = scaler.scales(skipped[0]);
   for (int64_t index = 0; index < problem.steps; ++index) {
-    const Step step = courses[0].evaluate(index, scales[index]);
+    const Step step = trajectories[0].evaluate(index, scales[index]);
     check_forward(problem, step, verdict);
     for (size_t rank = 0; rank < data.ranks.size(); ++rank) {
-      check_step(problem, step, rank, skipped[rank][index], courses[rank], verdict);
+      check_step(problem, step, rank, skipped[rank][index], trajectories[rank], verdict);
     }
   }
   for (const char* name : {"skipped", "scale", "weights"})
-    check_ranks_agree(data, name, {}, verdict);
+    loss_scaler::check_ranks_agree(data, name, {}, verdict);
   for (const char* name : {"gradient", "unclipped_gradient"}) {
-    check_ranks_agree(data, name, skipped[0], verdict);
+    loss_scaler::check_ranks_agree(data, name, skipped[0], verdict);
   }
 }
 

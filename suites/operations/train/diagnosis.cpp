@@ -7,6 +7,7 @@
 namespace moe::train {
 namespace {
 
+using reference::BoundedMatrix;
 using reference::Row;
 
 struct Quantity {
@@ -73,7 +74,7 @@ std::vector<Weighting> wrong_weightings(const Problem& problem, const Step& step
   return all;
 }
 
-// Those that code divides by, or forgets to; then the products of two.
+// The quantities that an implementation may wrongly divide by, or forget to; then products of two.
 std::array<std::vector<Quantity>, 2> divisors(const Problem& problem, const Step& step) {
   const auto real = [](auto count) { return static_cast<double>(count); };
   const Row counts =
@@ -81,11 +82,11 @@ std::array<std::vector<Quantity>, 2> divisors(const Problem& problem, const Step
   std::vector<Quantity> single{
       {"accumulation", real(problem.accumulation)},
       {"ranks", real(problem.data.ranks.size())},
-      {"serialization", real(problem.data.attributes.integer("serialization"))},
+      {"serialization", real(problem.data.attributes[kSerialization])},
       {"micro-batch", real(problem.micro_batches.front().rows / problem.outputs)},
       {"outputs", real(problem.outputs)},
       {"counted samples", counts.maxCoeff()},
-      {"loss scale", step.scale.value}};
+      {"loss scale", step.scale.exact}};
   std::erase_if(single, [](const Quantity& q) { return q.value == 1 || q.value == 0; });
   std::vector<Quantity> pairs;
   for (size_t i = 0; i < single.size(); ++i) {
@@ -102,18 +103,15 @@ class Diagnosis {
   Diagnosis(const Problem& problem, const Step& step, const Tensor& gradient, bool clipped)
       : problem_(problem),
         step_(step),
-        format_(format_of(gradient.dtype())),
+        format_(gradient.dtype()),
         clips_(clipped && problem.clip_norm > 0),
-        got_(problem.parameters()),
-        wanted_(problem.clipped(step.gradient.values, clips_)) {
-    gradient.read(step.index * problem.parameters(), got_);
-  }
+        got_(problem.at_step(gradient, step.index)),
+        wanted_(problem.clipped(step.gradient.values, clips_)) {}
 
   std::string weighting() const {
     for (const auto& [description, shares] : wrong_weightings(problem_, step_)) {
-      const Values wrong =
-          backward_pass(problem_.arithmetic, step_.forward, step_.batch, shares, step_.scale)
-              .values;
+      const BoundedMatrix wrong =
+          backward_pass(step_.forward, step_.batch, shares, step_.scale, problem_.summation).values;
       if (is_multiple(problem_.clipped(wrong, clips_), 1)) return description;
     }
     const bool unclipped = clips_ && is_multiple(step_.gradient.values, 1);
@@ -144,30 +142,23 @@ class Diagnosis {
 
  private:
   // By least squares.
-  double fitted_factor(const Values& wanted) const {
-    double product = 0;
-    double squares = 0;
-    for (size_t i = 0; i < got_.size(); ++i) {
-      product += got_[i] * wanted[i].value;
-      squares += wanted[i].value * wanted[i].value;
-    }
-    return product / squares;
+  double fitted_factor(const BoundedMatrix& wanted) const {
+    return got_.cwiseProduct(wanted.exact).sum() / wanted.exact.squaredNorm();
   }
 
   // A wide bound alone would admit many factors.
-  bool is_multiple(const Values& wanted, double factor) const {
-    return std::abs(fitted_factor(wanted) - factor) <= 0.1 * std::abs(factor) &&
-           std::ranges::equal(got_, wanted, [&](double got, const reference::Bounded& element) {
-             return format_.stored(element * factor).admits(got);
-           });
+  bool is_multiple(const BoundedMatrix& wanted, double factor) const {
+    if (!(std::abs(fitted_factor(wanted) - factor) <= 0.1 * std::abs(factor))) return false;
+    const BoundedMatrix legal = stored(wanted * factor, format_);
+    return (got_.array() >= legal.lo.array() && got_.array() <= legal.hi.array()).all();
   }
 
   const Problem& problem_;
   const Step& step_;
   reference::Format format_;
   bool clips_;
-  std::vector<double> got_;
-  Values wanted_;
+  reference::Matrix got_;
+  BoundedMatrix wanted_;
 };
 
 }  // namespace

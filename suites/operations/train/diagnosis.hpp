@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "suites/operations/train/course.hpp"
+#include "suites/operations/train/trajectory.hpp"
 
 namespace moe::train {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "suites/operations/train/course.hpp"
+#include "suites/operations/train/trajectory.hpp"
 
 namespace moe::train {
 

@@ -1,7 +1,5 @@
 // Every value is a function of its place in the global batch, so all splits get the same data.
-#include "suites/common/contract.hpp"
 #include "suites/common/designs.hpp"
-#include "suites/operations/loss_scaler/scaler_rules.hpp"
 #include "suites/operations/train/spec.hpp"
 
 namespace moe::train {
@@ -10,14 +8,14 @@ namespace {
 class GlobalData {
  public:
   GlobalData(const Settings& axes, const RandomStream& random)
-      : design_(axes.text("input")),
-        ignored_(axes.text("ignored")),
-        dtype_(parse_dtype(axes.text("dtype"))),
-        steps_(axes.integer("steps")),
-        batch_(axes.integer("batch")),
-        outputs_(axes.integer("outputs")),
-        classes_(axes.integer("classes")),
-        width_(axes.integer("width")),
+      : design_(axes[kInput]),
+        ignored_(axes[kIgnored]),
+        dtype_(axes[kModelDType]),
+        steps_(axes[kSteps]),
+        batch_(axes[kBatch]),
+        outputs_(axes[kOutputs]),
+        classes_(axes[kClasses]),
+        width_(axes[kWidth]),
         weights_(random.fork("weight")),
         values_(random.fork("x")),
         labels_(random.fork("labels")),
@@ -80,37 +78,19 @@ class GlobalData {
 
 }  // namespace
 
-std::vector<Field> data_axes() {
-  return {
-      Field::integer("steps", 0, kMaxSteps).mandatory(),
-      Field::integer("batch", 1, kMaxTokens).mandatory(),
-      Field::integer("outputs", 1, 1024).by_default(1),
-      Field::integer("classes", 1, kMaxExperts).mandatory(),
-      Field::integer("width", 1, kMaxExperts).mandatory(),
-      Field::choice("dtype", {"f32", "f16", "bf16"}),
-      Field::choice("input", {"normal", "uniform", "deepspeed", "repeated", "tiny", "confident",
-                              "spike", "infinite"}),
-      Field::choice("ignored", {"none", "ragged", "first_half", "short_last_step", "all_but_one",
-                                "first_output", "second_step", "all", "all_but_last"}),
-      Field::choice("index_dtype", {"i64", "i32"}),
-      layout_axis("memory")};
-}
-
-CaseData generate_inputs(const Settings& axes, const RandomStream& random) {
+void generate_inputs(const Settings& axes, const RandomStream& random, CaseData& data) {
   GlobalData global(axes, random);
-  const DType dtype = parse_dtype(axes.text("dtype"));
-  const int64_t ranks = axes.integer("ranks");
-  const int64_t accumulation = axes.integer("accumulation");
-  const int64_t micro_batch = axes.integer("batch") / (accumulation * ranks);
-  const int64_t outputs = axes.integer("outputs");
-  const Shape samples{axes.integer("steps"), accumulation, micro_batch, outputs};
+  const DType dtype = axes[kModelDType];
+  const int64_t ranks = axes[kRanks];
+  const int64_t accumulation = axes[kAccumulation];
+  const int64_t micro_batch = axes[kBatch] / (accumulation * ranks);
+  const int64_t outputs = axes[kOutputs];
+  const Shape samples{axes[kSteps], accumulation, micro_batch, outputs};
   Shape x_shape = samples;
-  x_shape.push_back(axes.integer("width"));
-  const Tensor weight = generate(dtype, {axes.integer("classes"), axes.integer("width")},
+  x_shape.push_back(axes[kWidth]);
+  const Tensor weight = generate(dtype, {axes[kClasses], axes[kWidth]},
                                  [&](int64_t c, int64_t k) { return global.weight(c, k); });
 
-  CaseData data;
-  data.attributes = attributes_among(axes, operation().attributes);
   for (int64_t rank = 0; rank < ranks; ++rank) {
     // The global order is [step, accumulation, rank, sample].
     const auto step = [&](int64_t own) { return own / (accumulation * micro_batch); };
@@ -123,13 +103,11 @@ CaseData generate_inputs(const Settings& axes, const RandomStream& random) {
     const auto label = [&](int64_t own, int64_t output) {
       return static_cast<double>(global.label(step(own), sample(own), output));
     };
-    data.ranks.emplace_back().inputs = {
-        {"weight", weight},
-        {"x", generate(dtype, x_shape, x)},
-        {"labels", generate(parse_dtype(axes.text("index_dtype")), samples, label)}};
+    data.ranks[rank].inputs = {{"weight", weight},
+                               {"x", generate(dtype, x_shape, x)},
+                               {"labels", generate(axes[kLabelDType], samples, label)}};
   }
-  apply_layout(axes.text("memory"), data);
-  return data;
+  apply_layout(axes[kMemory], data);
 }
 
 }  // namespace moe::train

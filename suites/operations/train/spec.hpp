@@ -1,17 +1,65 @@
 // The operation `train`, which the suites `loss` and `batch` share.
 #pragma once
 
-#include "harness/cases/operation.hpp"
+#include "suites/operations/loss_scaler/spec.hpp"
 
 namespace moe::train {
 
-const Operation& operation();
+using loss_scaler::kSteps;
+enum class Reduction : uint8_t { kMean, kSum };
+enum class OptimizerKind : uint8_t { kSgd, kAdam };
 
-// The axes that describe the data, after those that are attributes.
-std::vector<Field> data_axes();
-CaseData generate_inputs(const Settings& axes, const RandomStream& random);
+inline const auto kReduction =
+    Field::enumeration<Reduction>("reduction",
+                                  {{"mean", Reduction::kMean}, {"sum", Reduction::kSum}})
+        .means("over the counted samples");
+inline const auto kOptimizer =
+    Field::enumeration<OptimizerKind>(
+        "optimizer", {{"sgd", OptimizerKind::kSgd}, {"adam", OptimizerKind::kAdam}})
+        .mandatory()
+        .means("updates the weights");
+inline const auto kLearningRate = Field::real("lr", 0).mandatory().means("the learning rate");
+inline const auto kMomentum = Field::real("momentum", 0).by_default(0.0).means("of `sgd`");
+inline const auto kDampening = Field::real("dampening", 0, 1).by_default(0.0).means("of `sgd`");
+inline const auto kBeta1 = Field::real("beta1", 0, 1).by_default(0.9).means("of `adam`");
+inline const auto kBeta2 = Field::real("beta2", 0, 1).by_default(0.999).means("of `adam`");
+inline const auto kAdamEps = Field::real("eps", 0).by_default(1e-8).means("of `adam`");
+inline const auto kBiasCorrection = Field::flag("bias_correction", true).means("of `adam`");
+inline const auto kWeightDecay =
+    Field::real("weight_decay", 0).by_default(0.0).means("decoupled under `adam`");
+inline const auto kClipNorm =
+    Field::real("clip_norm", 0).by_default(0.0).means("if above 0, the gradient's largest norm");
+inline const auto kGradientDType =
+    format_choice("gradient_dtype", {DType::kF32, DType::kF16, DType::kBF16})
+        .means("in which scaled gradients are stored and accumulated");
+inline const auto kSerialization = Field::integer("serialization", 1, kMaxTokens)
+                                       .by_default(1)
+                                       .keeping_data()
+                                       .means("the slices of a micro-batch");
 
+inline const auto kBatch = Field::integer("batch", 1, kMaxTokens)
+                               .mandatory()
+                               .means("the samples of a global batch: ranks · A · M");
+inline const auto kAccumulation =
+    Field::integer("accumulation", 1, kMaxTokens).by_default(1).keeping_data().means("A");
+inline const auto kOutputs = Field::integer("outputs", 1, 1024).by_default(1).means("O");
+inline const auto kClasses = Field::integer("classes", 1, kMaxExperts).mandatory().means("C");
+inline const auto kWidth = Field::integer("width", 1, kMaxExperts).mandatory().means("D");
+inline const auto kModelDType = format_choice("dtype", {DType::kF32, DType::kF16, DType::kBF16})
+                                    .means("of the model and of `x`");
+inline const auto kLabelDType =
+    format_choice("index_dtype", {DType::kI64, DType::kI32}).means("of the labels");
+inline const auto kInput = Field::choice("input", {"normal", "uniform", "deepspeed", "repeated",
+                                                   "tiny", "confident", "spike", "infinite"})
+                               .means("the design of `x`; the last two strike every third step");
+inline const auto kIgnored =
+    Field::choice("ignored", {"none", "ragged", "first_half", "short_last_step", "all_but_one",
+                              "first_output", "second_step", "all", "all_but_last"})
+        .means("which labels are -1");
+
+void generate_inputs(const Settings& axes, const RandomStream& random, CaseData& data);
 void judge(const CaseData& data, Verdict& verdict);
-std::vector<Cut> cuts();
+std::optional<CaseData> unsplit(const CaseData& data);
+void judge_against_unsplit(const CaseData& data, const CaseData& unsplit, Verdict& verdict);
 
 }  // namespace moe::train

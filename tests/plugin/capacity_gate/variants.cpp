@@ -3,7 +3,7 @@
 
 #include "tests/plugin/capacity_gate/legal.hpp"
 #include "tests/plugin/common/tamper.hpp"
-#include "tests/plugin/variant.hpp"
+#include "tests/plugin/common/variant.hpp"
 
 namespace variants::capacity_gate {
 namespace {

@@ -1,5 +1,5 @@
 #include "tests/plugin/combine/legal.hpp"
-#include "tests/plugin/variant.hpp"
+#include "tests/plugin/common/variant.hpp"
 
 namespace variants::combine {
 namespace {

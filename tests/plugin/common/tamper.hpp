@@ -5,7 +5,7 @@
 #include <map>
 #include <string_view>
 
-#include "tests/plugin/process/legal.hpp"
+#include "tests/plugin/common/call_steps.hpp"
 
 namespace variants {
 

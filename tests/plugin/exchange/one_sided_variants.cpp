@@ -7,8 +7,8 @@
 #include <stdexcept>
 
 #include "tests/plugin/common/collectives.hpp"
+#include "tests/plugin/common/variant.hpp"
 #include "tests/plugin/exchange/legal.hpp"
-#include "tests/plugin/variant.hpp"
 
 namespace variants::exchange {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "tests/plugin/common/collectives.hpp"
 #include "tests/plugin/common/tamper.hpp"
+#include "tests/plugin/common/variant.hpp"
 #include "tests/plugin/exchange/legal.hpp"
-#include "tests/plugin/variant.hpp"
 
 namespace variants::exchange {
 namespace {

@@ -1,8 +1,8 @@
 #include <cmath>
 
 #include "tests/plugin/common/tamper.hpp"
+#include "tests/plugin/common/variant.hpp"
 #include "tests/plugin/loss_scaler/legal.hpp"
-#include "tests/plugin/variant.hpp"
 
 namespace variants::loss_scaler {
 namespace {

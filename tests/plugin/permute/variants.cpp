@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "tests/plugin/common/variant.hpp"
 #include "tests/plugin/permute/legal.hpp"
-#include "tests/plugin/variant.hpp"
 
 namespace variants::permute {
 namespace {

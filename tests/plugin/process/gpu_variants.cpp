@@ -1,6 +1,6 @@
 // Faults of the pretend GPU.
+#include "tests/plugin/common/variant.hpp"
 #include "tests/plugin/process/pretend_gpu.hpp"
-#include "tests/plugin/variant.hpp"
 
 namespace variants::pretend_gpu {
 namespace {

@@ -6,9 +6,9 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "tests/plugin/common/call_steps.hpp"
 #include "tests/plugin/common/tamper.hpp"
-#include "tests/plugin/process/legal.hpp"
-#include "tests/plugin/variant.hpp"
+#include "tests/plugin/common/variant.hpp"
 
 namespace variants::process {
 namespace {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "tests/plugin/common/variant.hpp"
 #include "tests/plugin/topk_select/legal.hpp"
-#include "tests/plugin/variant.hpp"
 
 namespace variants::topk_select {
 namespace {

@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "tests/plugin/common/variant.hpp"
 #include "tests/plugin/train/optimizer.hpp"
-#include "tests/plugin/variant.hpp"
 
 namespace variants::optimizer {
 namespace {

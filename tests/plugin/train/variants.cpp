@@ -2,8 +2,8 @@
 
 #include "tests/plugin/common/collectives.hpp"
 #include "tests/plugin/common/tamper.hpp"
+#include "tests/plugin/common/variant.hpp"
 #include "tests/plugin/train/legal.hpp"
-#include "tests/plugin/variant.hpp"
 
 namespace variants::train {
 namespace {

@@ -1,0 +1,16 @@
+// From the command line to the plan of a run.
+#pragma once
+
+#include "harness/cli/options.hpp"
+#include "harness/mpi/mpi_pool.hpp"
+#include "harness/run/plan.hpp"
+
+namespace moe {
+
+// `pool` is null without an MPI launch. After an interrupt, the plan's report is `cut_short`.
+Plan make_plan(const Catalog& catalog, const Options& options, MpiPool* pool);
+
+// Sets the workers of --impl and of --against. Returns the bytes that the larger worker takes.
+uint64_t choose_workers(const Options& options, MpiPool* pool, Plan& plan);
+
+}  // namespace moe

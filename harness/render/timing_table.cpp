@@ -1,0 +1,82 @@
+#include <fmt/core.h>
+
+#include "harness/core/print.hpp"
+#include "harness/core/statistics.hpp"
+#include "harness/render/render.hpp"
+
+namespace moe {
+namespace {
+
+std::string duration_text(double microseconds) {
+  if (microseconds < 999.5) return fmt::format("{:.3g} us", microseconds);
+  if (microseconds < 999.5e3) return fmt::format("{:.3g} ms", microseconds / 1e3);
+  return fmt::format("{:.3g} s", microseconds / 1e6);
+}
+
+std::string timing_notes(const CaseResult& result) {
+  const Timing& timing = *result.timing;
+  std::string notes;
+  const Traffic& traffic = timing.traffic;
+  if (traffic.collective_bytes > 0) {
+    const double algorithm = gb_per_s(traffic.collective_bytes, timing.series[kCold].median_us());
+    notes += fmt::format(" [algorithm {:.3g} GB/s, bus {:.3g} GB/s]", algorithm,
+                         algorithm * traffic.bus_factor);
+  }
+  if (!result.has_comparable_time()) notes += " [ranks share a GPU]";
+  if (std::ranges::any_of(timing.series, [](const Series& s) { return s.throttled_share() > 0; })) {
+    notes += " [throttled]";
+  }
+  if (!timing.against_problem.empty()) notes += " [no ratio: " + timing.against_problem + "]";
+  return notes;
+}
+
+std::string timing_line(const Report& report, const CaseResult& result) {
+  const Timing& timing = *result.timing;
+  std::string line = timing.simulated ? "simulated" : "";
+  for (const size_t cache : {kWarm, kCold}) {
+    const Series& series = timing.series[cache];
+    line += fmt::format("{:>10}{:>6.1f}%", duration_text(series.median_us()), 100 * series.noise());
+    if (!report.against) continue;
+    line += timing.against ? fmt::format("{:>7.3f}", paired_ratio(series, (*timing.against)[cache]))
+                           : fmt::format("{:>7}", "-");
+  }
+  const std::optional<double> share = report.limits.floor_share(timing, kCold);
+  return fmt::format("{}{:>10.4g}{:>8}  {}{}", line,
+                     gb_per_s(timing.traffic.bytes, timing.series[kCold].median_us()),
+                     share ? fmt::format("{:.1f}%", 100 * *share) : "-", result.name,
+                     timing_notes(result));
+}
+
+}  // namespace
+
+void print_timings(const Report& report) {
+  const auto is_timed = [](const CaseResult& result) { return result.timing.has_value(); };
+  const auto first = std::ranges::find_if(report.cases, is_timed);
+  if (first == report.cases.end()) return;
+  const bool simulated = first->timing->simulated;
+  print_line("");
+  print_line(simulated
+                 ? "Simulated times, which say nothing of a GPU. GB/s and floor are with a cold L2."
+                 : "Median times. GB/s and floor are with a cold L2.");
+  if (report.against) {
+    print_line(fmt::format("A ratio is the time of {} over that of {}.",
+                           report.implementation.label(), report.against->label()));
+  }
+  if (const Limits& limits = report.limits; !limits.empty()) {
+    print_line(
+        fmt::format("The {}device copies {:.4g} GB/s. An empty launch takes {} warm, {} cold.",
+                    simulated ? "simulated " : "", median(limits.copy_gb_per_s),
+                    duration_text(median(limits.empty_launch_us[kWarm])),
+                    duration_text(median(limits.empty_launch_us[kCold]))));
+  }
+  std::string head(simulated ? 9 : 0, ' ');
+  for (const char* cache : {"warm L2", "cold L2"}) {
+    head += fmt::format("{:>10}{:>7}{}", cache, "noise", report.against ? "  ratio" : "");
+  }
+  print_line(fmt::format("{}{:>10}{:>8}  case", head, "GB/s", "floor"));
+  for (const CaseResult& result : report.cases) {
+    if (is_timed(result)) print_line(timing_line(report, result));
+  }
+}
+
+}  // namespace moe

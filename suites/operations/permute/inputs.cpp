@@ -1,0 +1,28 @@
+#include "suites/common/designs.hpp"
+#include "suites/operations/permute/spec.hpp"
+
+namespace moe::permute {
+
+void generate_inputs(const Settings& axes, const RandomStream& random, CaseData& data) {
+  const Shape routes{axes[kTokens], axes[kRoutes]};
+  const int64_t experts = axes[kExperts];
+  const int64_t named = axes[kExpertMap] ? kGlobalPerLocal * experts : experts;
+  const DType index = axes[kIndexDType];
+  if (axes[kPadding] == "route_count") {
+    data.attributes.set(kPaddingValue.name, element_count(routes));
+  }
+  Tensors& inputs = data.ranks[0].inputs;
+  inputs.emplace("ids", index_tensor(index, routes, design_ids(axes, named, random.fork("ids"))));
+  if (axes.has(kHidden)) inputs.emplace("x", design_rows(axes, routes[0], 0, random.fork("x")));
+  if (axes[kExpertMap]) {
+    // The last global expert is local, so that -1 taken as an index from the end shows.
+    inputs.emplace("expert_map", generate(index, {named}, [&](int64_t, int64_t id) {
+                     return static_cast<double>(id % kGlobalPerLocal == kGlobalPerLocal - 1
+                                                    ? experts - 1 - id / kGlobalPerLocal
+                                                    : -1);
+                   }));
+  }
+  apply_layout(axes[kMemory], data);
+}
+
+}  // namespace moe::permute

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "suites/common/rows.hpp"
+
+namespace moe::permute {
+
+enum class Order : uint8_t { kAny, kStable };
+
+inline const auto kOrder =
+    Field::enumeration<Order>("order", {{"any", Order::kAny}, {"stable", Order::kStable}})
+        .means("of an expert's routes");
+inline const auto kPaddingValue = Field::integer("padding_value", INT32_MIN, int64_t{1} << 52)
+                                      .by_default(-1)
+                                      .means("what `route_of_row` holds in padding");
+
+inline const auto kPadding = Field::choice("padding", {"minus_one", "route_count"})
+                                 .means("the `padding_value`; vLLM's is the count");
+inline const auto kExpertMap = Field::flag("expert_map").means("whether that input is given");
+
+// In a generated `expert_map`, this many global experts stand for each local one.
+inline constexpr int64_t kGlobalPerLocal = 3;
+
+// Each route's expert after `expert_map`, or -1.
+reference::Indices experts_of_routes(const Tensors& inputs);
+
+void generate_inputs(const Settings& axes, const RandomStream& random, CaseData& data);
+void judge(const CaseData& data, Verdict& verdict);
+
+}  // namespace moe::permute
